@@ -1,0 +1,3 @@
+"""apis"""
+
+import mmdet_gbd.compat.ready  # noqa: F401

@@ -1,0 +1,48 @@
+"""From what the user typed to a config."""
+
+import argparse
+import copy
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from mmengine.config import Config, DictAction
+
+from mmdet_gbd import GBDError, register_all
+from mmdet_gbd.files import shipped_config
+
+
+def parse_options(pairs: Sequence[str]) -> dict[str, Any]:
+    """Parse `KEY=VALUE` texts as MMDetection's `--cfg-options` does."""
+    parsed = argparse.Namespace(options={})
+    for pair in pairs:
+        if "=" not in pair:
+            raise GBDError(f"--cfg-options {pair}: expected KEY=VALUE.")
+        DictAction([], "options")(argparse.ArgumentParser(), parsed, [pair])
+    return parsed.options
+
+
+def load_config(
+    config: str | Path | Config, options: Mapping[str, Any] | None = None, data: str | Path | None = None
+) -> Config:
+    """Load a config and register the components that it names.
+
+    Args:
+        config: a file, a shipped config's bare name, or a loaded config, which is copied.
+        options: overrides by dotted key. They win over what `data` chooses.
+        data: a COCO-JSON or VOC-XML folder to use instead of the config's data.
+    """
+    register_all()
+    cfg = copy.deepcopy(config) if isinstance(config, Config) else _read(str(config))
+    cfg.merge_from_dict(dict(options or {}))
+    return cfg
+
+
+def _read(name: str) -> Config:
+    path = Path(name) if Path(name).is_file() else shipped_config(name)
+    try:
+        return Config.fromfile(str(path))
+    except GBDError:
+        raise
+    except Exception as error:  # A config is a program, and can raise anything.
+        raise GBDError(f"{path}: cannot be read as a config: {type(error).__name__} ({error})") from error

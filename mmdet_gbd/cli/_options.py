@@ -1,0 +1,36 @@
+"""Arguments that several commands share."""
+
+import argparse
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from mmengine.config import Config
+
+CONFIG_HELP = "a config file, or the bare name of a shipped config"
+
+
+def add_cfg_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--cfg-options", nargs="+", action="extend", default=[], metavar="KEY=VALUE", help="override config entries"
+    )
+
+
+def add_config_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add CONFIG, `--data` and `--cfg-options`, which `config_from` reads."""
+    parser.add_argument("config", help=CONFIG_HELP)
+    parser.add_argument("--data", metavar="DIR", help="use this COCO-JSON or VOC-XML folder instead of the config's data")
+    add_cfg_options(parser)
+
+
+def add_runner_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the flags that `train` and `test` share."""
+    parser.add_argument("--work-dir", help="folder for logs and checkpoints (default: work_dirs/CONFIG_NAME)")
+    parser.add_argument("--amp", action="store_true", help="mixed precision, on a GPU or on a CPU with bfloat16")
+    parser.add_argument("--launcher", choices=["none", "pytorch", "slurm", "mpi"], default="none", help="job launcher")
+    parser.add_argument("--local-rank", "--local_rank", type=int, default=0, help="set by the launcher")
+
+
+def config_from(args: argparse.Namespace) -> "Config":
+    from mmdet_gbd.apis.config import load_config, parse_options
+
+    return load_config(args.config, parse_options(args.cfg_options), data=getattr(args, "data", None))

@@ -1,0 +1,43 @@
+"""A stand-in for `mmcv._ext`, without which `mmdet.models` cannot be imported."""
+
+import importlib
+import importlib.util
+import sys
+from collections.abc import Callable
+from importlib.machinery import ModuleSpec, PathFinder
+from typing import Any
+
+from mmdet_gbd.errors import GBDError
+
+_NAME = "mmcv._ext"
+
+
+def has_compiled_mmcv() -> bool:
+    """Whether the installed MMCV has its own extension. Nothing is imported to find out."""
+    mmcv = importlib.util.find_spec("mmcv")
+    return mmcv is not None and PathFinder.find_spec(_NAME, mmcv.submodule_search_locations) is not None
+
+
+def supply_missing_extension() -> None:
+    """Install the stand-in, unless MMCV has its own extension."""
+    if _NAME not in sys.modules and not has_compiled_mmcv():
+        module = importlib.util.module_from_spec(ModuleSpec(_NAME, loader=None))
+        vars(module)["__getattr__"] = _look_up
+        sys.modules[_NAME] = module
+
+
+def _look_up(name: str) -> Callable[..., Any]:
+    """MMCV checks at import that each of its ops exists, so the ones we lack may fail only when called."""
+    if name.startswith("_"):
+        raise AttributeError(name)
+    kernels = importlib.import_module("mmdet_gbd.compat.kernels")
+    if name in kernels.__all__:
+        return getattr(kernels, name)
+
+    def missing(*args: Any, **kwargs: Any) -> None:
+        raise GBDError(
+            f"The compiled MMCV op '{name}' is not available: this MMCV has no extension, and mmdet-gbd supplies only "
+            "NMS, RoIAlign and RoIPool. Install a compiled MMCV to use it, for example conda-forge's mmcv=2.1.0."
+        )
+
+    return missing

@@ -1,0 +1,3 @@
+"""datasets"""
+
+import mmdet_gbd.compat.ready  # noqa: F401

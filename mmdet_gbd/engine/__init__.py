@@ -1,0 +1,3 @@
+"""engine"""
+
+import mmdet_gbd.compat.ready  # noqa: F401

@@ -1,0 +1,3 @@
+"""evaluation"""
+
+import mmdet_gbd.compat.ready  # noqa: F401

@@ -1,0 +1,3 @@
+"""models"""
+
+import mmdet_gbd.compat.ready  # noqa: F401

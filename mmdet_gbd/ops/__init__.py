@@ -1,0 +1,1 @@
+"""Plain PyTorch, with no MMDetection: context geometry, pooling and fast convolution."""

@@ -1,0 +1,3 @@
+"""proposals"""
+
+import mmdet_gbd.compat.ready  # noqa: F401

@@ -1,0 +1,56 @@
+import os
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import settings
+
+import mmdet_gbd
+from mmdet_gbd.cli import main
+
+mmdet_gbd.register_all()
+settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _private_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("GBD_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(autouse=True)
+def _seeded_in_mmdet_scope():
+    from mmengine.registry import init_default_scope
+
+    init_default_scope("mmdet")
+    torch.manual_seed(0)
+
+
+@pytest.fixture(
+    params=["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU"))]
+)
+def device(request):
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        yield torch.device(request.param)
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    """The folder of public test data, which is not part of the repository."""
+    if not os.environ.get("GBD_TEST_DATA"):
+        pytest.skip("GBD_TEST_DATA is not set")
+    return Path(os.environ["GBD_TEST_DATA"]).resolve()
+
+
+@pytest.fixture
+def cli(capsys):
+    """Run `mmdet-gbd` in this process; gives (exit status, standard output, standard error)."""
+
+    def run(*args):
+        capsys.readouterr()
+        status = main([str(arg) for arg in args])
+        return status, *capsys.readouterr()
+
+    return run
