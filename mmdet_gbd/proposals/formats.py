@@ -1,0 +1,213 @@
+"""Other tools' proposal files. Nothing in them can run code."""
+
+import io
+import os
+import pickle
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import scipy
+import torch
+
+from mmdet_gbd.compat.pickles import DataUnpickler
+from mmdet_gbd.errors import GBDError
+from mmdet_gbd.files import atomic_write
+from mmdet_gbd.proposals.boxes import no_proposals_for, rank_scores, ranked_boxes
+
+Images = Sequence[Mapping[str, Any]]  # MMDetection's records of images, with `img_path` and `img_id`
+Found = list[np.ndarray | None]  # for each of those, its ranked boxes if the file has them
+
+_XYXY, _YXYX = [0, 1, 2, 3], [1, 0, 3, 2]
+
+
+class _Fields:
+    """Stands in for a pickled `InstanceData`."""
+
+    def __setstate__(self, state: dict) -> None:
+        self.fields = state
+
+
+def _storage(data: bytes) -> Any:
+    """Stands in for PyTorch's reader of a pickled tensor's values, which trusts them."""
+    stream = io.BytesIO(data)
+    names = {f"torch.{kind}Storage": dtype for kind, dtype in _STORAGE_TYPES.items()}
+    described: list[Any] = []
+
+    class Unpickler(DataUnpickler):
+        def persistent_load(self, description: Any) -> None:
+            described.append(description)
+
+    for _ in ("magic number", "protocol", "system", "storage", "keys"):
+        Unpickler(stream, names).load()
+    return np.frombuffer(data, described[0][1], offset=stream.tell() + 8)  # The values follow their count.
+
+
+def _tensor(values: np.ndarray, offset: int, shape: tuple, strides: tuple, *_: Any) -> np.ndarray:
+    return torch.tensor(values).as_strided(shape, strides, offset).numpy()
+
+
+_STORAGE_TYPES = {"Half": "<f2", "Float": "<f4", "Double": "<f8", "Short": "<i2", "Int": "<i4", "Long": "<i8"}
+_STAND_INS = {
+    "mmengine.structures.instance_data.InstanceData": _Fields,
+    "torch.storage._load_from_bytes": _storage,
+    "torch._utils._rebuild_tensor_v2": _tensor,
+    "detectron2.structures.boxes.BoxMode": int,
+}
+
+
+def _unpickle(path: Path) -> Any:
+    with path.open("rb") as file:
+        return DataUnpickler(file, _STAND_INS, encoding="latin1").load()  # Latin-1 reads Python 2's arrays.
+
+
+def mmdet3_key(image_path: str) -> str:
+    """An image's name in an MMDetection 3 file: `folder/file`."""
+    return os.path.join(os.path.basename(os.path.dirname(image_path)), os.path.basename(image_path))
+
+
+def _mmdet3(path: Path, images: Images) -> Found:
+    entries = {key.replace("\\", "/"): getattr(entry, "fields", entry) for key, entry in _unpickle(path).items()}
+    keys = [mmdet3_key(image["img_path"]) for image in images]
+    if entries.keys().isdisjoint(keys):  # The folder has been renamed; file names will do where they are unique.
+        uses = Counter(map(os.path.basename, entries))
+        entries = {name: entry for key, entry in entries.items() if uses[name := os.path.basename(key)] == 1}
+        keys = [os.path.basename(key) for key in keys]
+    return [
+        ranked_boxes(entries[key]["bboxes"], entries[key].get("scores"), origin=f"{path}, {key}")
+        if key in entries
+        else None
+        for key in keys
+    ]
+
+
+def _mmdet2(path: Path, images: Images) -> Found:
+    entries = _unpickle(path)
+    if not isinstance(entries, list):
+        raise TypeError(f"expected a list, found a {type(entries).__name__}")
+    if len(entries) != len(images):
+        raise GBDError(
+            f"{path}: it lists {len(entries):,} images and the dataset {len(images):,}. This format names no images, "
+            "so give one file for each dataset, in order; --splits chooses the datasets."
+        )
+    return [ranked_boxes(boxes, origin=f"{path}, entry {index}") for index, boxes in enumerate(entries)]
+
+
+def _rows(names: Sequence[Any], images: Images) -> list[int | None]:
+    """Where each image stands in a list of file names without suffix or, failing that, of image ids."""
+    rows = {str(name): row for row, name in enumerate(names)}
+    by_name = [rows.get(Path(image["img_path"]).stem) for image in images]
+    by_id = [rows.get(str(image.get("img_id"))) for image in images]
+    return min(by_id, by_name, key=lambda found: found.count(None))
+
+
+def _detectron2(path: Path, images: Images) -> Found:
+    data = _unpickle(path)
+    mode = data.get("bbox_mode", 0)
+    if mode not in (0, 1):
+        raise GBDError(f"{path}: bbox_mode is {mode}; only XYXY_ABS (0) and XYWH_ABS (1) can be imported.")
+    # Detectron 1 had other names for two of the lists.
+    ids, scores = data.get("ids", data.get("indexes")), data.get("objectness_logits", data.get("scores"))
+
+    def read(row: int) -> np.ndarray:
+        boxes = ranked_boxes(data["boxes"][row], scores[row], origin=f"{path}, image {ids[row]}")
+        return from_xywh(boxes) if mode else boxes
+
+    return [None if row is None else read(row) for row in _rows(ids, images)]
+
+
+def from_xywh(boxes: np.ndarray) -> np.ndarray:
+    return np.hstack([boxes[:, :2], boxes[:, :2] + boxes[:, 2:]])
+
+
+def _read_mat(path: Path) -> dict[str, Any]:
+    try:
+        return scipy.io.loadmat(path)
+    except NotImplementedError as error:
+        raise GBDError(f"{path}: a MATLAB 7.3 file. Save it again with `save -v7`.") from error
+
+
+def _selective_search(path: Path, images: Images) -> Found:
+    data = _read_mat(path)
+    names, boxes = [name.item() for name in data["images"].ravel()], data["boxes"].ravel()
+    return [
+        None if row is None else ranked_boxes(boxes[row], origin=f"{path}, {names[row]}")[:, _YXYX] - 1
+        for row in _rows(names, images)
+    ]
+
+
+def _one_mat_an_image(columns: list[int], first_pixel: int) -> Callable[[Path, Images], Found]:
+    def read_one(path: Path) -> np.ndarray:
+        with _reading(path, "a .mat file with `boxes`"):
+            data = _read_mat(path)
+            return ranked_boxes(data["boxes"], data.get("scores"), origin=str(path))[:, columns] - first_pixel
+
+    def read(folder: Path, images: Images) -> Found:
+        if not folder.is_dir():
+            raise GBDError(f"{folder}: this format has one .mat file an image, so name their folder.")
+        files: dict[str, list[Path]] = {}
+        for path in sorted(folder.rglob("*.mat")):
+            files.setdefault(path.stem.removesuffix("_boxes"), []).append(path)
+        matches = [files.get(Path(image["img_path"]).stem, []) for image in images]
+        if twins := next((paths for paths in matches if len(paths) > 1), None):
+            raise GBDError(f"{twins[0]} and {twins[1]} are named after the same image. Import one folder at a time.")
+        return [read_one(paths[0]) if paths else None for paths in matches]
+
+    return read
+
+
+_READERS = {
+    "mmdet3": _mmdet3,
+    "mmdet2": _mmdet2,
+    "detectron2": _detectron2,
+    "selective-search": _selective_search,
+    "mcg": _one_mat_an_image(_YXYX, 1),
+    "gbd": _one_mat_an_image(_XYXY, 1),
+    "fast-rcnn": _one_mat_an_image(_XYXY, 0),
+}
+
+
+@contextmanager
+def _reading(path: Path, expected: str) -> Iterator[None]:
+    try:
+        yield
+    except GBDError:
+        raise
+    except Exception as error:  # A damaged file, or one of another format, can raise anything.
+        raise GBDError(f"{path}: cannot be read as {expected}: {type(error).__name__} ({error}).") from error
+
+
+def read_proposals(path: str | Path, file_format: str, images: Images) -> Found:
+    """Each image's ranked boxes in our coordinates, or None where the file or folder lacks the image."""
+    if file_format not in _READERS:
+        raise GBDError(f"{path}: name its format, one of {', '.join(_READERS)}.")
+    if not Path(path).exists():
+        raise GBDError(f"{path}: no such proposal file.")
+    with _reading(Path(path), f"{file_format} proposals"):
+        return _READERS[file_format](Path(path), images)
+
+
+def write_mmdet3(path: Path, image_paths: Sequence[str], boxes: Sequence[np.ndarray]) -> None:
+    """Write a file for a dataset's `proposal_file`."""
+    entries = {
+        mmdet3_key(image): {"bboxes": np.array(ranked), "scores": rank_scores(len(ranked))}
+        for image, ranked in zip(image_paths, boxes, strict=True)
+    }
+    if len(entries) < len(set(image_paths)):
+        raise GBDError(f"{path}: this format names images by folder and file, and two images share both.")
+    with atomic_write(path) as scratch, scratch.open("wb") as file:
+        pickle.dump(entries, file, protocol=4)
+
+
+def load_proposal_file(dataset: Any) -> None:
+    """Replaces `BaseDetDataset.load_proposals`, which runs any code in the file and refuses a superset of the images."""
+    path = os.path.join(dataset.data_root or "", dataset.proposal_file)
+    found = list(zip(dataset.data_list, read_proposals(path, "mmdet3", dataset.data_list), strict=True))
+    if missing := [image["img_path"] for image, boxes in found if boxes is None]:
+        raise GBDError(f"{path}: {no_proposals_for(missing)}")
+    for image, boxes in found:
+        assert boxes is not None
+        image["proposals"] = {"bboxes": boxes, "scores": rank_scores(len(boxes))}

@@ -1,0 +1,134 @@
+"""Getting a config's proposals ready before a run."""
+
+import copy
+import json
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+from filelock import FileLock
+from mmdet.registry import DATASETS
+from mmengine.config import Config
+from mmengine.logging import print_log
+from mmengine.registry import DefaultScope
+from tqdm import tqdm
+
+from mmdet_gbd.datasets.configs import leaf_datasets
+from mmdet_gbd.files import atomic_write
+from mmdet_gbd.proposals.formats import Images
+from mmdet_gbd.proposals.quality import check_plausible, describe
+from mmdet_gbd.proposals.source import ProposalSource, Settings, digest
+from mmdet_gbd.proposals.store import file_key
+
+
+def find_steps(node: Any, name: str = "AddProposals") -> Iterator[dict]:
+    """The configs, not copies, of every transform of one type at any depth under `node`."""
+    if isinstance(node, Config | Mapping):
+        kind = node.get("type")
+        if getattr(kind, "__name__", str(kind)).rpartition(".")[2] == name:
+            yield node  # type: ignore[misc]
+        node = list(node.values())
+    if isinstance(node, list | tuple):
+        for child in node:
+            yield from find_steps(child, name)
+
+
+def source_entry(cfg: Config, dataset: Mapping) -> dict[str, Any]:
+    """The settings of a dataset's proposals: its step's own, under the config's `proposals` entry."""
+    Settings.parse(cfg.get("proposals"))
+    entry = {**(next(find_steps(dataset), {}).get("source") or {}), **(cfg.get("proposals") or {})}
+    flags = [loader.get("color_type", "color") for loader in find_steps(dataset, "LoadImageFromFile")]
+    if any(flag not in ("color", "grayscale") for flag in flags):  # The other flags leave EXIF rotation undone.
+        entry["ignore_orientation"] = True
+    return entry
+
+
+def apply_source(cfg: Config) -> None:
+    """Copy the config's `proposals` entry into every `AddProposals`, in place, so that each pipeline stands alone."""
+    for section in cfg.values():
+        for step in find_steps(section):
+            if entry := source_entry(cfg, {"step": step, "loaders": list(find_steps(section, "LoadImageFromFile"))}):
+                step["source"] = entry
+
+
+def list_images(dataset: Mapping, **overrides: Any) -> list[dict]:
+    """MMDetection's records of the images in a dataset config."""
+    with DefaultScope.overwrite_default_scope("mmdet"):
+        built = DATASETS.build({**copy.deepcopy(dataset), "pipeline": [], "serialize_data": False, **overrides})
+    built.full_init()
+    return built.data_list
+
+
+def image_keys(images: Images) -> list[int]:
+    with ThreadPoolExecutor() as pool:
+        keys = pool.map(file_key, [image["img_path"] for image in images])
+        return list(tqdm(keys, "Identifying images", len(images), unit="image", delay=2))
+
+
+def fetch_all(source: ProposalSource, images: Images) -> tuple[list[int], list[np.ndarray]]:
+    """Every image's key and boxes, after making those that are missing."""
+    keys = image_keys(images)
+    source.complete({key: image["img_path"] for key, image in zip(keys, images, strict=True)})
+    return keys, [boxes for key in keys if (boxes := source.stored(key)) is not None]
+
+
+def _fingerprint(paths: Sequence[Any]) -> str:
+    """Changes when any of the files does, without reading them."""
+
+    def state(path: Any) -> tuple | None:
+        try:
+            stat = os.stat(path)
+        except OSError:
+            return None
+        return stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
+
+    return digest([state(path) for path in paths])
+
+
+def _prepare(dataset: Mapping, entry: Mapping[str, Any]) -> str:
+    """Get one dataset ready and describe it. A receipt spares later runs, and the other ranks, the same work."""
+    source = ProposalSource(entry)
+    options = {key: value for key, value in dataset.items() if key != "pipeline"}
+    receipt = source.cache / "receipts" / f"{digest([options, entry, os.getcwd()])}.json"
+    receipt.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(receipt.with_suffix(".lock")):
+        if receipt.exists():
+            earlier = json.loads(receipt.read_bytes())
+            if earlier["fingerprint"] == _fingerprint(earlier["files"]):
+                return earlier["summary"]
+        root = dataset.get("data_root") or ""
+        named = {key: os.path.join(root, dataset[key]) for key in ("ann_file", "proposal_file") if dataset.get(key)}
+        images = list_images(dataset)
+        if "proposal_file" in named:
+            boxes = [image["proposals"]["bboxes"] for image in images]
+            check_plausible(images, boxes, named["proposal_file"])
+        else:
+            _, boxes = fetch_all(source, images)
+        summary = describe(images, boxes)
+        files = [*named.values(), *map(str, source.files), *(image["img_path"] for image in images)]
+        with atomic_write(receipt) as scratch:
+            scratch.write_text(json.dumps({"summary": summary, "fingerprint": _fingerprint(files), "files": files}))
+    return summary
+
+
+def prepare_proposals(cfg: Config, splits: Sequence[str]) -> list[str]:
+    """Apply the config's `proposals` entry in place, make what the splits lack, and log their recall.
+
+    Any number of processes may call this at once: one does the work and the others wait for it.
+
+    Returns:
+        The logged lines, one for each dataset that uses proposals.
+    """
+    apply_source(cfg)
+    lines = []
+    for split in splits:
+        loader = cfg.get(f"{split}_dataloader")
+        for dataset in leaf_datasets(cfg, split):
+            if dataset.get("proposal_file") or any(find_steps(loader)):
+                entry = source_entry(cfg, dataset if any(find_steps(dataset)) else loader)
+                lines.append(f"Proposals for {split}: {_prepare(dataset, entry)}")
+                if os.environ.get("RANK", "0") == "0":
+                    print_log(lines[-1], "current")
+    return lines

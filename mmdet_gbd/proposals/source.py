@@ -1,0 +1,170 @@
+"""Where proposals come from: the stores that a config names, then a generator and its cache."""
+
+import dataclasses
+import functools
+import json
+import os
+import uuid
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+import cv2
+import mmcv
+import numpy as np
+import xxhash
+from filelock import FileLock
+from joblib import cpu_count
+from torch import Generator
+from torch.utils.data import DataLoader
+from tqdm import tqdm
+
+from mmdet_gbd.errors import GBDError
+from mmdet_gbd.files import cache_dir
+from mmdet_gbd.proposals import search
+from mmdet_gbd.proposals.boxes import MAX_PROPOSALS, no_proposals_for
+from mmdet_gbd.proposals.rpn import RPNGenerator
+from mmdet_gbd.proposals.store import ProposalStore, file_key, write_entries
+
+_IMAGES_A_PART = 128  # the most that an interrupted run loses
+_MAX_SIZE = 4000
+
+
+def digest(value: Any) -> str:
+    """A file name that stands for nested settings."""
+    return xxhash.xxh3_64_hexdigest(json.dumps(value, sort_keys=True, default=repr).encode())
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    """A config's `proposals` entry; docs/proposals.md explains each key."""
+
+    store: str | Sequence[str] | None = None
+    method: str | None = None
+    size: int = search.DEFAULT_SIZE
+    config: str | None = None
+    checkpoint: str | None = None
+    count: int = 2000
+    ignore_orientation: bool = False
+
+    @classmethod
+    def parse(cls, entry: Mapping[str, Any] | None) -> "Settings":
+        known = [field.name for field in dataclasses.fields(cls)]
+        if not isinstance(entry or {}, Mapping) or set(entry or {}) - set(known):
+            raise GBDError(f"proposals={entry!r}: expected a dictionary with keys among {', '.join(known)}.")
+        settings = cls(**(entry or {}))
+        for name, most in (("size", _MAX_SIZE), ("count", MAX_PROPOSALS)):
+            value = getattr(settings, name)
+            if not isinstance(value, int) or not 1 <= value <= most:
+                raise GBDError(f"proposals.{name}={value}: expected a whole number from 1 to {most:,}.")
+        method = settings.method or ("rpn" if settings.config or settings.checkpoint else None)
+        if method not in (None, "selective_search", "rpn"):
+            raise GBDError(f"proposals.method={method}: expected selective_search or rpn.")
+        if method == "rpn" and not (settings.config and settings.checkpoint):
+            raise GBDError("Proposals from an RPN need both proposals.config and proposals.checkpoint.")
+        return dataclasses.replace(settings, method=method or (None if settings.store else "selective_search"))
+
+    @property
+    def store_paths(self) -> list[str]:
+        paths = [self.store] if isinstance(self.store, str | Path) else self.store or []
+        return [os.path.expanduser(path) for path in paths]
+
+
+class ProposalSource:
+    """Looks proposals up, and makes those that are missing."""
+
+    def __init__(self, entry: Mapping[str, Any] | None = None) -> None:
+        self.settings = settings = Settings.parse(entry)
+        self._generate: Callable[[np.ndarray], np.ndarray] | None = None
+        identity: list[Any] = []
+        if settings.method == "rpn":
+            self._generate = generator = RPNGenerator(str(settings.config), str(settings.checkpoint), settings.count)
+            identity = generator.identity
+        elif settings.method:
+            self._generate = functools.partial(
+                search.selective_search, size=settings.size, max_proposals=settings.count
+            )
+            identity = [search.REVISION, settings.size, settings.count]
+        name = f"{settings.method or 'store'}-{digest([identity, settings.ignore_orientation])}"
+        self.cache = cache_dir("proposals") / name
+        self._latest: tuple[Any, np.ndarray] | None = None
+        self._open()
+
+    def _open(self) -> None:
+        self.files = [*self.settings.store_paths, *sorted(self.cache.glob("*.gbdp"))]
+        self._stores = [ProposalStore(path) for path in self.files]
+
+    def stored(self, key: int) -> np.ndarray | None:
+        """The boxes of the image with this `file_key`, if they have been made."""
+        return next((boxes for store in self._stores if (boxes := store.get(key)) is not None), None)
+
+    def boxes(self, image: str | np.ndarray) -> np.ndarray:
+        """The boxes of an image file or BGR array, made now if need be."""
+        if isinstance(image, np.ndarray):
+            key: Any = image.shape, xxhash.xxh3_64_intdigest(image.tobytes())
+        elif (stored := self.stored(key := file_key(image))) is not None:
+            return stored
+        if self._latest is None or self._latest[0] != key:  # Test-time augmentation asks once for each view.
+            self._latest = key, self._make(image)
+        return self._latest[1]
+
+    def _make(self, image: str | np.ndarray) -> np.ndarray:
+        if self._generate is None:
+            raise self._missing(["an image given as an array" if isinstance(image, np.ndarray) else image])
+        if isinstance(image, np.ndarray):
+            return self._generate(image)
+        flag = "color_ignore_orientation" if self.settings.ignore_orientation else "color"
+        content = Path(image).read_bytes()
+        pixels = mmcv.imfrombytes(content, flag, backend="cv2") if content else None
+        if pixels is None:
+            raise GBDError(f"{image}: cannot be read as an image.")
+        return self._generate(pixels)
+
+    def _missing(self, images: Sequence[str]) -> GBDError:
+        return GBDError(
+            f"{', '.join(self.settings.store_paths)}: {no_proposals_for(images)} Import proposals that cover them, or "
+            "have the rest made: --cfg-options proposals.method=selective_search"
+        )
+
+    def complete(self, paths: Mapping[int, str]) -> None:
+        """Make and cache what these images, given by `file_key`, still lack. Other processes wait their turn."""
+        parts = self.cache / "parts"
+        parts.mkdir(parents=True, exist_ok=True)
+        with FileLock(self.cache / "write.lock"):
+            self._open()
+            lacking = [key for key in paths if self.stored(key) is None]
+            if lacking and self._generate is None:
+                raise self._missing([paths[key] for key in lacking])
+            begun = {key for key, _ in _entries(parts)}
+            todo = [key for key in lacking if key not in begun]
+            if todo:
+                made = zip(todo, self._make_all([paths[key] for key in todo], done=len(paths) - len(todo)), strict=True)
+                while part := list(islice(made, _IMAGES_A_PART)):
+                    write_entries(parts / f"{uuid.uuid4().hex}.gbdp", part)
+            if begun or todo:
+                write_entries(self.cache / f"{uuid.uuid4().hex}.gbdp", _entries(parts))
+                for path in parts.iterdir():
+                    path.unlink()
+                self._open()
+
+    def _make_all(self, paths: Sequence[str], done: int) -> Iterator[np.ndarray]:
+        # A network uses all cores, or the GPU, by itself.
+        workers = 0 if self.settings.method == "rpn" or len(paths) < 8 else min(cpu_count(), len(paths) // 4)
+        loader: DataLoader = DataLoader(
+            paths,  # type: ignore[arg-type]
+            batch_size=None,
+            collate_fn=self._make,  # type: ignore[arg-type]
+            num_workers=workers,
+            worker_init_fn=_one_thread,
+            generator=Generator(),
+        )
+        yield from tqdm(loader, f"Proposals ({self.settings.method})", done + len(paths), initial=done, unit="image")
+
+
+def _one_thread(_: int) -> None:
+    cv2.setNumThreads(0)
+
+
+def _entries(folder: Path) -> Iterator[tuple[int, np.ndarray]]:
+    return chain.from_iterable(ProposalStore(path).items() for path in sorted(folder.glob("*.gbdp")))
