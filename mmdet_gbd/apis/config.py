@@ -9,6 +9,7 @@ from typing import Any
 from mmengine.config import Config, DictAction
 
 from mmdet_gbd import GBDError, register_all
+from mmdet_gbd.datasets import apply_data
 from mmdet_gbd.files import shipped_config
 
 
@@ -34,7 +35,10 @@ def load_config(
     """
     register_all()
     cfg = copy.deepcopy(config) if isinstance(config, Config) else _read(str(config))
-    cfg.merge_from_dict(dict(options or {}))
+    if data is None:
+        cfg.merge_from_dict(dict(options or {}))
+    else:
+        apply_data(cfg, data, options)
     return cfg
 
 

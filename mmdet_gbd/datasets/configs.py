@@ -2,9 +2,14 @@
 
 from collections.abc import Iterator, Mapping
 
+from mmdet.registry import DATASETS
 from mmengine.config import ConfigDict
 
+from mmdet_gbd.datasets.base import class_names
+from mmdet_gbd.errors import GBDError
+
 SPLITS = ("train", "val", "test")
+_OTHER_CLASSES = ("backbone", "neck", "rpn_head", "semantic_head")  # These count something else.
 
 
 def leaf_datasets(cfg: Mapping, split: str) -> Iterator[ConfigDict]:
@@ -19,3 +24,33 @@ def leaf_datasets(cfg: Mapping, split: str) -> Iterator[ConfigDict]:
             pending.insert(0, dataset["dataset"])
         else:
             yield dataset
+
+
+def dataset_class(dataset: Mapping) -> type:
+    """The class that a dataset's config names."""
+    kind = dataset.get("type")
+    found = DATASETS.get(kind) if isinstance(kind, str) else kind
+    if found is None:
+        raise GBDError(f"The dataset type {kind!r} is not registered. Check its spelling and `custom_imports`.")
+    return found
+
+
+def dataset_classes(dataset: Mapping) -> tuple[str, ...]:
+    """The class names of one dataset's config: those in its `metainfo`, or else its type's own."""
+    load = getattr(dataset_class(dataset), "_load_metainfo", None)
+    return class_names(load(dataset.get("metainfo"))) if load else ()
+
+
+def config_classes(cfg: Mapping, split: str) -> tuple[str, ...]:
+    """A split's class names in the order of their labels, read from the config alone. Empty if it does not say."""
+    return next(map(dataset_classes, leaf_datasets(cfg, split)), ())
+
+
+def class_counts(node: object, path: str = "model") -> Iterator[tuple[str, dict]]:
+    """Every part of a model's config whose `num_classes` counts the dataset's classes, with its dotted key."""
+    if isinstance(node, dict) and "num_classes" in node:
+        yield path, node
+    children = node.items() if isinstance(node, dict) else enumerate(node) if isinstance(node, list | tuple) else ()
+    for key, child in children:
+        if key not in _OTHER_CLASSES:
+            yield from class_counts(child, f"{path}.{key}")

@@ -1,3 +1,7 @@
 """evaluation"""
 
 import mmdet_gbd.compat.ready  # noqa: F401
+from mmdet_gbd.evaluation.coco import GBDCocoMetric
+from mmdet_gbd.evaluation.voc import GBDVOCMetric
+
+__all__ = ["GBDCocoMetric", "GBDVOCMetric"]

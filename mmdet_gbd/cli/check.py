@@ -1,0 +1,21 @@
+"""Check a config's data, and print its classes, images and boxes, and what is dropped."""
+
+import argparse
+import json
+import sys
+from contextlib import redirect_stdout
+
+from mmdet_gbd.cli._options import add_config_arguments, config_from
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_config_arguments(parser)
+    parser.add_argument("--json", action="store_true", help="print JSON instead of a table")
+
+
+def run(args: argparse.Namespace) -> None:
+    with redirect_stdout(sys.stderr):  # MMEngine logs to standard output, and a config may print.
+        from mmdet_gbd.datasets import check_config
+
+        report = check_config(config_from(args))
+    print(json.dumps(report.as_json()) if args.json else report.table())

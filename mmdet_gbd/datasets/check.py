@@ -1,0 +1,171 @@
+"""Checking a config's data before a run depends on it."""
+
+import os
+import sys
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from contextlib import redirect_stdout
+from typing import Any
+
+from mmdet.datasets import CocoDataset, VOCDataset, XMLDataset
+from mmdet.registry import DATASETS
+from mmengine.dataset import BaseDataset
+
+from mmdet_gbd.datasets.base import RecordDataset, class_names
+from mmdet_gbd.datasets.coco import read_coco
+from mmdet_gbd.datasets.configs import SPLITS, class_counts, dataset_class, dataset_classes, leaf_datasets
+from mmdet_gbd.datasets.images import read_header
+from mmdet_gbd.datasets.records import clean_name, without_gc
+from mmdet_gbd.datasets.report import Report, SplitReport
+from mmdet_gbd.errors import GBDError
+
+_OUR_TYPES = {CocoDataset: "GBDCocoDataset", VOCDataset: "GBDVOCDataset", XMLDataset: "GBDVOCDataset"}
+
+
+@without_gc()
+def check_config(cfg: Mapping, splits: Sequence[str] = SPLITS) -> Report:
+    """Count what the splits hold, and raise `GBDError` at the first thing that cannot be right.
+
+    It reads the annotations and the pictures' headers, and runs no pipeline. Splits that the config leaves unset are
+    skipped; but when only some splits are asked for, the first of them must be set.
+    """
+    datasets = {split: found for split in splits if (found := list(leaf_datasets(cfg, split)))}
+    if not datasets or (len(splits) < len(SPLITS) and splits[0] not in datasets):
+        raise GBDError(f"There is no {splits[0]} split: the config, or the folder given to --data, has none.")
+    report = Report(_check_classes(cfg, datasets), {}, [])
+    files: dict[str, set[str]] = {}
+    for split, leaves in datasets.items():
+        counts, files[split] = report.splits.setdefault(split, SplitReport()), set()
+        for leaf in leaves:
+            if not issubclass(dataset_class(leaf), BaseDataset):
+                report.notes.append(f"{split}: a {leaf['type']} cannot be checked")
+                continue
+            dataset, infos = read_dataset(leaf, counts.dropped)
+            _count(infos, class_names(dataset.metainfo), counts)
+            _check_masks(leaf, infos)
+            if not leaf.get("backend_args"):
+                files[split] |= _check_pictures(infos, dataset.ann_file)
+        if split != "train" and (shared := files[split] & files.get("train", set())):
+            report.notes.append(f"{split}: {len(shared)} of its images are also trained on, so its scores are too high")
+    if "train" in report.splits and (
+        unseen := [c for c in report.classes if not report.splits["train"].class_boxes[c]]
+    ):
+        report.notes.append(f"train: no boxes to learn from for {', '.join(unseen)}")
+    return report
+
+
+def read_dataset(config: Mapping, dropped: Counter[str] | None = None) -> tuple[BaseDataset, list[dict]]:
+    """A dataset and the entries that it will use, without its pipeline or proposals. Adds the rest to `dropped`."""
+    dropped = Counter() if dropped is None else dropped
+    bare = {key: value for key, value in config.items() if key != "proposal_file"} | {"pipeline": [], "lazy_init": True}
+    kind, where = dataset_class(config), os.path.join(config.get("data_root") or "", str(config.get("ann_file") or ""))
+    if where and "://" not in where and not config.get("backend_args") and not os.path.exists(where):
+        raise GBDError(
+            f"{os.path.abspath(where)}: not found. The config expects its annotations there. "
+            "Put the dataset in place, or pass --data with a COCO-JSON or VOC-XML folder."
+        )
+    if kind in _OUR_TYPES and os.path.exists(where):
+        _check_stock_labels(bare, _OUR_TYPES[kind], dropped)
+    try:
+        with redirect_stdout(sys.stderr):  # pycocotools prints its progress.
+            dataset = DATASETS.build(bare)
+            listed = dataset.data_list = dataset.load_data_list()
+            infos = dataset.data_list = dataset.filter_data()
+            dropped += Counter({"images without boxes, or under min_size": len(listed) - len(infos)})
+            if config.get("indices") is not None:
+                infos = dataset._get_unserialized_subset(config["indices"])
+    except GBDError:
+        raise
+    except Exception as error:  # Other people's dataset classes can raise anything.
+        hint = f" {_OUR_TYPES[kind]} reads such files." if kind in _OUR_TYPES else ""
+        raise GBDError(f"{where}: {kind.__name__} cannot load it: {type(error).__name__} ({error}).{hint}") from error
+    if not infos:
+        raise GBDError(f"{where}: no usable image among the {len(listed)} listed.")
+    if isinstance(dataset, RecordDataset):
+        dropped += dataset.dropped
+    return dataset, infos
+
+
+def _check_stock_labels(config: dict, our_type: str, dropped: Counter[str]) -> None:
+    """Stop where MMDetection's own class would drop or mislabel a class in silence."""
+    ours = DATASETS.build(config | {"type": our_type})
+    ours.load_data_list()
+    if isinstance(ours, CocoDataset):
+        dropped += ours.dropped
+        classes = [clean_name(name) for name in ours.metainfo["classes"]]
+        numbered = [name for name in read_coco(ours.ann_file).classes if name in classes]
+        for label, (given, meant) in enumerate(zip(numbered, classes, strict=False)):
+            if given != meant:
+                raise GBDError(
+                    f"{ours.ann_file}: CocoDataset would give {given!r} the label {label}, which the config calls "
+                    f"{meant!r}. Use {our_type} and GBDCocoMetric, which match classes by name."
+                )
+
+
+def _check_classes(cfg: Mapping, datasets: Mapping[str, list]) -> tuple[str, ...]:
+    lists = [(split, names) for split, leaves in datasets.items() for names in map(dataset_classes, leaves) if names]
+    if not lists:
+        return ()
+    source = getattr(cfg, "filename", None) or "The config"
+    first, classes = lists[0]
+    for split, names in lists:
+        if names != classes:
+            raise GBDError(
+                f"{source}: the {first} data has the classes {_abridged(classes)}, but the {split} data has "
+                f"{_abridged(names)}. Give every dataset the same `metainfo`."
+            )
+    for key, head in class_counts(cfg.get("model")):
+        if head["num_classes"] not in (len(classes), None):
+            raise GBDError(
+                f"{source}: {key}.num_classes is {head['num_classes']}, but the data has {len(classes)} classes: "
+                f"{_abridged(classes)}. Make them agree, or pass --data to set both."
+            )
+    return classes
+
+
+def _abridged(names: Sequence[str]) -> str:
+    return f"({', '.join(names[:8])}{', ...' if len(names) > 8 else ''})"
+
+
+def _count(infos: list[dict], classes: Sequence[str], counts: SplitReport) -> None:
+    counts.images += len(infos)
+    for info in infos:
+        instances = info.get("instances", [])
+        labels = [one.get("bbox_label") for one in instances if not one.get("ignore_flag")]
+        counts.boxes += len(labels)
+        counts.ignored += len(instances) - len(labels)
+        names = [classes[label] for label in labels if label in range(len(classes))]
+        counts.class_boxes.update(names)
+        counts.class_images.update(dict.fromkeys(names, 1))
+
+
+def _check_masks(config: Mapping, infos: list[dict]) -> None:
+    steps: list[Any] = config.get("pipeline") or []
+    if any(
+        isinstance(step, dict) and step.get("type") == "LoadAnnotations" and step.get("with_mask") for step in steps
+    ):
+        for info in infos:
+            if not all("mask" in instance for instance in info.get("instances", [])):
+                raise GBDError(
+                    f"{info.get('ann_path') or config.get('ann_file')}: an object in {info.get('img_path')} has no "
+                    "mask, which this config needs. Add the masks, or use a config for boxes alone."
+                )
+
+
+def _check_pictures(infos: list[dict], ann_file: str) -> set[str]:
+    """Compare each picture with its recorded size, and return their paths."""
+    local = [info for info in infos if isinstance(info.get("img_path"), str) and "://" not in info["img_path"]]
+    for info in local:
+        header = read_header(info["img_path"])
+        width, height = info.get("width", header.width), info.get("height", header.height)
+        if (width, height) != header[:2]:
+            cause = "Correct the size, and check that the boxes were drawn on this picture."
+            if (height, width) == header[:2]:
+                cause = "Either the two are swapped, or the picture was turned after it was labelled."
+                if header.turned:
+                    cause = "Its EXIF orientation turns it, which the labelling tool ignored. Remove that EXIF tag."
+            raise GBDError(
+                f"{info.get('ann_path') or info.get('xml_path') or ann_file}: records a size of {width}x{height}, "
+                f"but {info['img_path']} is {header.width}x{header.height}. {cause}"
+            )
+    return {os.path.abspath(info["img_path"]) for info in local}

@@ -1,0 +1,148 @@
+"""COCO's JSON, as COCO, CVAT, Roboflow and people's own scripts write it."""
+
+import json
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from mmdet.datasets import CocoDataset
+from mmdet.registry import DATASETS
+from pycocotools import mask as rle
+
+from mmdet_gbd.datasets.base import RecordDataset
+from mmdet_gbd.datasets.images import IMAGE_SUFFIXES
+from mmdet_gbd.datasets.lookup import Lookup
+from mmdet_gbd.datasets.records import Box, Picture, clean_name, remembered, to_corners, to_flag, to_number, to_side
+from mmdet_gbd.errors import GBDError
+
+
+class NotCocoError(GBDError):
+    """Valid JSON that holds something else."""
+
+
+class CocoFile(NamedTuple):
+    """An annotation file. `classes` gives each name's id, in the file's order; `headings` are those only in name."""
+
+    pictures: list[Picture]
+    classes: dict[str, int | str]
+    headings: set[str]
+
+
+def id_key(value: object) -> str:
+    """The form in which ids are compared, so that 7, 7.0 and "7" are one."""
+    return str(value).strip().removesuffix(".0")
+
+
+@remembered
+def read_coco(path: str) -> CocoFile:
+    """Read an annotation file."""
+    try:
+        content = json.loads(Path(path).read_bytes())
+    except (ValueError, RecursionError) as error:
+        raise GBDError(f"{path}: not valid JSON ({error}). It must be whole, and saved as UTF-8.") from error
+    if not isinstance(content, dict) or not isinstance(content.get("images"), list):
+        raise NotCocoError(f'{path}: not COCO JSON, which has the lists "images", "annotations" and "categories".')
+
+    names: dict[str, str] = {}
+    pictures: dict[str, Picture] = {}
+    for section, read in (("categories", _add_category), ("images", _add_image), ("annotations", _add_annotation)):
+        entries = content.get(section) or []
+        if not isinstance(entries, list):
+            raise GBDError(f'{path}: "{section}" must be a list.')
+        for index, entry in enumerate(entries):
+            try:
+                read(entry, names, pictures, path)
+            except (KeyError, TypeError, ValueError, AttributeError) as error:
+                cause = {KeyError: f"it has no {error}", ValueError: error}.get(type(error), f"malformed ({error})")
+                raise GBDError(f"{path}: {section}[{index}]: {cause}.") from error
+
+    found = list(pictures.values())
+    _refuse_corner_boxes(found, path)
+    categories = content.get("categories") or []
+    # Roboflow lists the project's name as a first category, above the others; LabelMe lists the background.
+    parents = {clean_name(one.get("supercategory")) for one in categories if one.get("supercategory") != one["name"]}
+    headings = (parents | {"_background_", "__background__"}) - {box.name for one in found for box in one.boxes}
+    return CocoFile(found, {clean_name(one["name"]): one["id"] for one in categories}, headings)
+
+
+def _add_category(entry: dict, names: dict[str, str], pictures: dict[str, Picture], path: str) -> None:
+    name = clean_name(entry["name"])
+    if not name or entry["name"] is None:
+        raise ValueError("its name is empty")
+    if names.setdefault(key := id_key(entry["id"]), name) != name:
+        raise ValueError(f"the id {key} stands for both {names[key]!r} and {name!r}")
+
+
+def _add_image(entry: dict, names: dict[str, str], pictures: dict[str, Picture], path: str) -> None:
+    if (key := id_key(entry["id"])) in pictures:
+        raise ValueError(f"{pictures[key].file} already has the id {key}")
+    width, height = (to_side(entry.get(side), side) for side in ("width", "height"))
+    image_id = entry["id"] if isinstance(entry["id"], str) else int(to_number(entry["id"], "id"))
+    pictures[key] = Picture(image_id, str(entry["file_name"]).strip(), width, height, [], path)
+
+
+def _add_annotation(entry: dict, names: dict[str, str], pictures: dict[str, Picture], path: str) -> None:
+    picture, name = pictures.get(id_key(entry["image_id"])), names.get(id_key(entry["category_id"]))
+    if picture is None:
+        raise ValueError(f'its image_id {entry["image_id"]!r} is not in "images"')
+    if name is None:
+        raise ValueError(f'its category_id {entry["category_id"]!r} is not in "categories"')
+    mask = _read_mask(entry.get("segmentation"))
+    bbox, corners = entry.get("bbox") or (mask and _box_around(mask)), None
+    if bbox:
+        if not isinstance(bbox, list) or len(bbox) != 4:
+            raise ValueError(f"bbox is {bbox!r:.60}, but must be [x, y, width, height]")
+        x, y, width, height = [to_number(value, "a value of bbox") for value in bbox]
+        corners = to_corners(x, y, x + width, y + height)
+    ignore = to_flag(entry.get("iscrowd"), "iscrowd") or ("ignore" in entry and to_flag(entry["ignore"], "ignore"))
+    picture.boxes.append(Box(name, corners, ignore, to_number(entry.get("area") or 0, "area"), mask))
+
+
+def _read_mask(segmentation: Any) -> list | dict | None:
+    if not segmentation:
+        return None
+    if isinstance(segmentation, dict):
+        return {"size": [to_side(side, "size") for side in segmentation["size"]], "counts": segmentation["counts"]}
+    polygons = segmentation if isinstance(segmentation[0], list) else [segmentation]
+    whole = [polygon for polygon in polygons if len(polygon) >= 6 and len(polygon) % 2 == 0]
+    return [list(map(float, polygon)) if isinstance(polygon[0], str) else polygon for polygon in whole] or None
+
+
+def _box_around(mask: list | dict) -> list[float]:
+    if isinstance(mask, dict):
+        return rle.toBbox(rle.frPyObjects(mask, *mask["size"]) if isinstance(mask["counts"], list) else mask).tolist()
+    xs, ys = ([value for polygon in mask for value in polygon[axis::2]] for axis in (0, 1))
+    return [min(xs), min(ys), max(xs) - min(xs), max(ys) - min(ys)]
+
+
+def _refuse_corner_boxes(pictures: list[Picture], path: str) -> None:
+    """Stop if every bbox fits its picture when read as two corners, and many stick out when read as COCO's."""
+    total = sticking_out = 0
+    for picture in pictures:
+        for x1, y1, x2, y2 in (box.corners for box in picture.boxes if box.corners):
+            if not (x1 <= x2 - x1 <= picture.width + 1 and y1 <= y2 - y1 <= picture.height + 1):
+                return
+            total += 1
+            sticking_out += x2 > 1.1 * picture.width or y2 > 1.1 * picture.height
+    if sticking_out >= max(3, total / 10):
+        raise GBDError(
+            f"{path}: {sticking_out} of {total} boxes reach far outside their pictures. They look like "
+            "[x1, y1, x2, y2], but COCO's bbox is [x, y, width, height]."
+        )
+
+
+@DATASETS.register_module()
+class GBDCocoDataset(RecordDataset, CocoDataset):
+    """Takes `CocoDataset`'s arguments."""
+
+    def read_pictures(self) -> Iterator[Picture]:
+        images = Lookup(self.data_prefix.get("img", self.data_root or ""), IMAGE_SUFFIXES)
+        for picture in read_coco(self.ann_file).pictures:
+            yield picture._replace(file=images.find(picture.file) or os.path.join(images.folder, picture.file))
+
+    def _data_info(self, picture: Picture) -> dict:
+        maps = self.data_prefix.get("seg")
+        name = os.path.splitext(os.path.relpath(picture.file, self.data_prefix["img"]))[0] if maps else ""
+        seg_map_path = os.path.join(maps, name + self.seg_map_suffix) if maps else None
+        return super()._data_info(picture) | {"seg_map_path": seg_map_path}

@@ -1,0 +1,92 @@
+"""COCO's metric, on files as people save them."""
+
+import copy
+from collections.abc import Sequence
+from typing import Any
+
+from mmdet.datasets.api_wrappers import COCO
+from mmdet.evaluation import CocoMetric
+from mmdet.registry import METRICS
+from pycocotools import mask as rle
+
+from mmdet_gbd.datasets.base import class_names
+from mmdet_gbd.datasets.coco import id_key, read_coco
+from mmdet_gbd.datasets.records import Picture, clean_name, why_unusable
+from mmdet_gbd.errors import GBDError
+
+
+@METRICS.register_module()
+class GBDCocoMetric(CocoMetric):
+    """Takes `CocoMetric`'s arguments. Matches classes by name, and scores the images that were run and no others.
+
+    pycocotools miscounts an annotation whose id is 0, and breaks ties in the order of the ids. So it gets everything
+    numbered afresh, while the files written under `outfile_prefix` keep the annotation file's own ids.
+    """
+
+    def __init__(self, ann_file: str | None = None, *args: Any, **kwargs: Any) -> None:
+        super().__init__(None, *args, **kwargs)
+        self.ann_file = ann_file
+        if ann_file:
+            self._coco_api = COCO()  # Tells `process` that the samples need not carry the ground truth.
+
+    def compute_metrics(self, results: list) -> dict[str, float]:
+        classes = [clean_name(name) for name in class_names(self.dataset_meta)]
+        scorer = copy.copy(self)  # CocoMetric keeps what it works out, which must not outlive this evaluation.
+        if not self.ann_file:
+            return CocoMetric.compute_metrics(scorer, results)
+
+        file = read_coco(self.ann_file)
+        if self.outfile_prefix:
+            scorer.cat_ids = [file.classes.get(name, -1) for name in classes]
+            scorer.results2json([prediction for _, prediction in results], self.outfile_prefix)
+        if self.format_only:
+            return {}
+
+        listed = {id_key(picture.id): picture for picture in file.pictures}
+        pairs = []
+        for sample, prediction in results:
+            if (picture := listed.get(id_key(sample["img_id"]))) is None:
+                raise GBDError(
+                    f"{self.ann_file}: no image has the id {sample['img_id']!r}. "
+                    "The evaluator's ann_file must be the same as the dataset's."
+                )
+            pairs.append((picture._replace(width=sample["width"], height=sample["height"]), prediction))
+        pairs.sort(key=lambda pair: pair[0].file)
+
+        scorer._coco_api = self._ground_truth([picture for picture, _ in pairs], classes)
+        scorer.cat_ids, scorer.img_ids, scorer.outfile_prefix = list(range(len(classes))), list(range(len(pairs))), None
+        return CocoMetric.compute_metrics(scorer, [({}, one | {"img_id": i}) for i, (_, one) in enumerate(pairs)])
+
+    def _ground_truth(self, pictures: Sequence[Picture], classes: Sequence[str]) -> COCO:
+        labels = {name: label for label, name in enumerate(classes)}
+        annotations: list[dict] = []
+        for index, picture in enumerate(pictures):
+            for box in picture.boxes:
+                if box.name not in labels or not box.corners or why_unusable(box, picture.width, picture.height):
+                    continue
+                if "segm" in self.metrics and not box.mask:
+                    raise GBDError(f"{self.ann_file}: a {box.name!r} in {picture.file} has no mask to score against.")
+                x1, y1, x2, y2 = box.corners
+                annotations.append(
+                    {
+                        "id": len(annotations) + 1,
+                        "image_id": index,
+                        "category_id": labels[box.name],
+                        "bbox": [x1, y1, x2 - x1, y2 - y1],
+                        "area": box.area if box.area > 0 or box.mask else (x2 - x1) * (y2 - y1),
+                        "iscrowd": int(box.ignore),
+                        "segmentation": box.mask,
+                    }
+                )
+        api = COCO()
+        api.dataset = {
+            "info": {},
+            "images": [{"id": i, "width": one.width, "height": one.height} for i, one in enumerate(pictures)],
+            "categories": [{"id": label, "name": name} for name, label in labels.items()],
+            "annotations": annotations,
+        }
+        api.createIndex()
+        for annotation in annotations:
+            if annotation["area"] <= 0:  # COCO's area, which sorts objects into sizes, is the mask's.
+                annotation["area"] = float(rle.area(api.annToRLE(annotation)))
+        return api
