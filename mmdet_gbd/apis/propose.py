@@ -1,5 +1,7 @@
 """Making, importing and exporting a config's proposals."""
 
+import os
+import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,13 +9,14 @@ from pathlib import Path
 import numpy as np
 from mmengine.config import Config
 
+from mmdet_gbd.apis.config import parse_options
 from mmdet_gbd.datasets.configs import SPLITS, leaf_datasets
 from mmdet_gbd.errors import GBDError
 from mmdet_gbd.proposals.boxes import no_proposals_for
 from mmdet_gbd.proposals.formats import Found, read_proposals, write_mmdet3
-from mmdet_gbd.proposals.prepare import fetch_all, image_keys, list_images, source_entry
+from mmdet_gbd.proposals.prepare import fetch_all, find_steps, image_keys, list_images, source_entry
 from mmdet_gbd.proposals.quality import check_plausible, describe
-from mmdet_gbd.proposals.source import ProposalSource
+from mmdet_gbd.proposals.source import ProposalSource, Settings
 from mmdet_gbd.proposals.store import write_entries
 
 
@@ -31,7 +34,7 @@ class DatasetProposals:
 
 
 def _datasets(cfg: Config, splits: Sequence[str]) -> dict[str, Mapping]:
-    named = {}
+    named: dict[str, Mapping] = {}
     for split in splits:
         leaves = list(leaf_datasets(cfg, split))
         named |= {f"{split}-{n}" if len(leaves) > 1 else split: leaf for n, leaf in enumerate(leaves, 1)}
@@ -104,3 +107,22 @@ def export_mmdet3(datasets: Sequence[DatasetProposals], folder: str | Path) -> l
     for path, dataset in zip(paths, datasets, strict=True):
         write_mmdet3(path, [image["img_path"] for image in dataset.images], dataset.boxes)
     return paths
+
+
+def how_to_use(cfg: Config, store: str | None, imported: bool) -> str:
+    """What to tell the user to do next, once the proposals are in the cache or in `store`."""
+    entry = {} if imported else dict(cfg.get("proposals") or {})
+    if store:
+        method = None if imported else Settings.parse(entry).method  # It serves the images that the store lacks.
+        entry |= {"store": os.path.abspath(store)} | ({"method": method} if method else {})
+    options = {f"proposals.{key}": value for key, value in entry.items()}
+    pairs = [f"{key}={value}" for key, value in options.items()]
+    if not entry:
+        advice = "They are cached: train and test find them with no further option."
+    elif not any(set(pair) & set(",()[]") for pair in pairs) and parse_options(pairs) == options:
+        advice = f"To use them, add to train, test and detect: --cfg-options {shlex.join(pairs)}"
+    else:  # --cfg-options drops a path's spaces and splits it at commas.
+        advice = f"To use them, add this line to the config: proposals = {entry!r}"
+    if not any(find_steps(cfg)):
+        return f"This config has no AddProposals step; --export writes a proposal_file. For configs with one:\n{advice}"
+    return advice

@@ -2,7 +2,6 @@
 
 import argparse
 import os
-import shlex
 
 from mmdet_gbd.cli._options import add_config_arguments, config_from
 from mmdet_gbd.errors import GBDError
@@ -56,12 +55,7 @@ def run(args: argparse.Namespace) -> None:
     if args.export:
         for path in propose.export_mmdet3(datasets, args.export):
             print(f"Wrote {path.resolve()}, for that dataset's proposal_file.")
-    entry = {} if args.imports else dict(cfg.get("proposals") or {})
     if args.out:
         propose.save_store(datasets, args.out)
-        entry = ({} if args.imports else entry or {"method": "selective_search"}) | {"store": os.path.abspath(args.out)}
-    if entry:
-        options = shlex.join(f"proposals.{key}={value}" for key, value in entry.items())
-        print(f"To use them, add to train, test and detect: --cfg-options {options}")
-    elif not args.imports:
-        print("They are cached: train and test find them with no further option.")
+    if args.out or not args.export:
+        print(propose.how_to_use(cfg, args.out, imported=bool(args.imports)))

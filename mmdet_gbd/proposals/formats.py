@@ -96,12 +96,10 @@ def _mmdet2(path: Path, images: Images) -> Found:
     return [ranked_boxes(boxes, origin=f"{path}, entry {index}") for index, boxes in enumerate(entries)]
 
 
-def _rows(names: Sequence[Any], images: Images) -> list[int | None]:
-    """Where each image stands in a list of file names without suffix or, failing that, of image ids."""
+def _rows(names: Sequence[Any], images: Images, key: str = "img_path") -> list[int | None]:
+    """Where each image stands in a list of file names without suffix, or of image ids."""
     rows = {str(name): row for row, name in enumerate(names)}
-    by_name = [rows.get(Path(image["img_path"]).stem) for image in images]
-    by_id = [rows.get(str(image.get("img_id"))) for image in images]
-    return min(by_id, by_name, key=lambda found: found.count(None))
+    return [rows.get(Path(image[key]).stem if key == "img_path" else str(image.get(key))) for image in images]
 
 
 def _detectron2(path: Path, images: Images) -> Found:
@@ -116,7 +114,8 @@ def _detectron2(path: Path, images: Images) -> Found:
         boxes = ranked_boxes(data["boxes"][row], scores[row], origin=f"{path}, image {ids[row]}")
         return from_xywh(boxes) if mode else boxes
 
-    return [None if row is None else read(row) for row in _rows(ids, images)]
+    rows = min(_rows(ids, images, "img_id"), _rows(ids, images), key=lambda found: found.count(None))
+    return [None if row is None else read(row) for row in rows]
 
 
 def from_xywh(boxes: np.ndarray) -> np.ndarray:
@@ -203,7 +202,7 @@ def write_mmdet3(path: Path, image_paths: Sequence[str], boxes: Sequence[np.ndar
 
 
 def load_proposal_file(dataset: Any) -> None:
-    """Replaces `BaseDetDataset.load_proposals`, which runs any code in the file and refuses a superset of the images."""
+    """Replaces `BaseDetDataset.load_proposals`, which runs any code in the file and refuses extra images."""
     path = os.path.join(dataset.data_root or "", dataset.proposal_file)
     found = list(zip(dataset.data_list, read_proposals(path, "mmdet3", dataset.data_list), strict=True))
     if missing := [image["img_path"] for image, boxes in found if boxes is None]:

@@ -16,6 +16,7 @@ from mmengine.registry import DefaultScope
 from tqdm import tqdm
 
 from mmdet_gbd.datasets.configs import leaf_datasets
+from mmdet_gbd.errors import GBDError
 from mmdet_gbd.files import atomic_write
 from mmdet_gbd.proposals.formats import Images
 from mmdet_gbd.proposals.quality import check_plausible, describe
@@ -107,7 +108,7 @@ def _prepare(dataset: Mapping, entry: Mapping[str, Any]) -> str:
         else:
             _, boxes = fetch_all(source, images)
         summary = describe(images, boxes)
-        files = [*named.values(), *map(str, source.files), *(image["img_path"] for image in images)]
+        files = [*named.values(), *source.files, *(image["img_path"] for image in images)]
         with atomic_write(receipt) as scratch:
             scratch.write_text(json.dumps({"summary": summary, "fingerprint": _fingerprint(files), "files": files}))
     return summary
@@ -126,6 +127,10 @@ def prepare_proposals(cfg: Config, splits: Sequence[str]) -> list[str]:
     for split in splits:
         loader = cfg.get(f"{split}_dataloader")
         for dataset in leaf_datasets(cfg, split):
+            if dataset.get("proposal_file") and cfg.get("proposals"):
+                raise GBDError(
+                    f"{dataset['proposal_file']}: the config sets both this proposal_file and `proposals`. Keep one."
+                )
             if dataset.get("proposal_file") or any(find_steps(loader)):
                 entry = source_entry(cfg, dataset if any(find_steps(dataset)) else loader)
                 lines.append(f"Proposals for {split}: {_prepare(dataset, entry)}")

@@ -1,15 +1,15 @@
 """Proposals from the region proposal network of an RPN or two-stage checkpoint."""
 
-import copy
 import functools
 import os
 from pathlib import Path
 
 import numpy as np
 import torch
+from mmdet.models import TwoStageDetector
 from mmdet.registry import MODELS
 from mmdet.utils import get_test_pipeline_cfg
-from mmengine.config import Config
+from mmengine.config import Config, ConfigDict
 from mmengine.dataset import Compose
 from mmengine.model import revert_sync_batchnorm
 from mmengine.registry import DefaultScope
@@ -36,6 +36,8 @@ class RPNGenerator:
             )
         # Without the second stage, the checkpoint's classes do not matter.
         self._model = {key: model.get(key) for key in ("backbone", "neck", "rpn_head", "data_preprocessor")}
+        if model["backbone"].get("pretrained") is True:  # timm would download weights only to have them replaced.
+            model["backbone"]["pretrained"] = False
         test_cfg = model["test_cfg"]["rpn"]
         self._model["test_cfg"] = {"rpn": test_cfg | {"max_per_img": count, "nms_pre": max(count, 3000)}}
         steps = [dict(step) for step in pipeline[1:] if not str(step["type"]).endswith("LoadAnnotations")]
@@ -44,9 +46,9 @@ class RPNGenerator:
         self.identity = ["rpn", file_key(self._checkpoint), self._model, self._steps]
 
     @functools.cached_property
-    def _network(self) -> tuple[torch.nn.Module, Compose]:
+    def _network(self) -> tuple[TwoStageDetector, Compose]:
         with DefaultScope.overwrite_default_scope("mmdet"), torch.random.fork_rng(devices=[]):
-            model = revert_sync_batchnorm(MODELS.build({"type": "TwoStageDetector", **copy.deepcopy(self._model)}))
+            model = revert_sync_batchnorm(MODELS.build(ConfigDict(self._model, type="TwoStageDetector")))
             pipeline = Compose(self._steps)
         checkpoint = read_checkpoint(self._checkpoint)
         weights = {

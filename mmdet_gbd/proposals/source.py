@@ -92,7 +92,7 @@ class ProposalSource:
         self._open()
 
     def _open(self) -> None:
-        self.files = [*self.settings.store_paths, *sorted(self.cache.glob("*.gbdp"))]
+        self.files = [*self.settings.store_paths, *sorted(map(str, self.cache.glob("*.gbdp")))]
         self._stores = [ProposalStore(path) for path in self.files]
 
     def stored(self, key: int) -> np.ndarray | None:
@@ -156,14 +156,13 @@ class ProposalSource:
             batch_size=None,
             collate_fn=self._make,  # type: ignore[arg-type]
             num_workers=workers,
-            worker_init_fn=_one_thread,
             generator=Generator(),
         )
-        yield from tqdm(loader, f"Proposals ({self.settings.method})", done + len(paths), initial=done, unit="image")
-
-
-def _one_thread(_: int) -> None:
-    cv2.setNumThreads(0)
+        threads = cv2.getNumThreads()
+        cv2.setNumThreads(0)  # OpenCV's threads do not survive the workers' fork.
+        made = iter(loader)
+        cv2.setNumThreads(threads)
+        yield from tqdm(made, f"Proposals ({self.settings.method})", done + len(paths), initial=done, unit="image")
 
 
 def _entries(folder: Path) -> Iterator[tuple[int, np.ndarray]]:

@@ -66,7 +66,7 @@ class ProposalStore:
 
 
 def write_entries(path: str | Path, entries: Iterable[tuple[int, np.ndarray]]) -> None:
-    """Stream (key, boxes) pairs into a store, which appears whole or not at all. A repeated key keeps its first boxes."""
+    """Stream (key, boxes) pairs into a store, which appears whole or not at all. Of equal keys, the first wins."""
     spans: dict[int, tuple[int, int]] = {}
     total = 0
     with atomic_write(path) as scratch, scratch.open("wb") as file:

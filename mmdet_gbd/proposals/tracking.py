@@ -5,6 +5,7 @@ MMDetection's resizes, flips, `RandomCrop`, rotations, shears and translations r
 proposals are either moved or refused. What those transforms do to images and annotations stays the same.
 """
 
+import copy
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -19,6 +20,7 @@ from mmdet_gbd.errors import GBDError
 ORIGINAL_IMAGE = "ori_img"  # an image that came as an array, before any transform
 PLACED_WITH = "proposals_matrix"  # the matrix that the proposals have been moved by
 _UNTRACKED = "untracked_transform"
+_VISIBLE = "ori_visible"  # (1, 4): the part of the original image that crops have left
 
 _CANNOT_FOLLOW = (
     *(transforms.Albu, transforms.CachedMixUp, transforms.CachedMosaic, transforms.CopyPaste, transforms.InstaBoost),
@@ -41,6 +43,13 @@ def move_boxes(boxes: np.ndarray, matrix: np.ndarray) -> np.ndarray:
     x, y = boxes.T[[0, 2, 0, 2]], boxes.T[[1, 1, 3, 3]]
     x, y = xx * x + xy * y + dx, yx * x + yy * y + dy
     return np.stack([x.min(0), y.min(0), x.max(0), y.max(0)], 1).astype(np.float32)
+
+
+def clip_to_visible(boxes: np.ndarray, results: dict) -> np.ndarray:
+    """Clip boxes, in the original image's pixels, to the part of it that has not been cropped off."""
+    if _VISIBLE not in results:
+        return boxes
+    return boxes.clip(*np.tile(results[_VISIBLE].reshape(2, 2), 2))
 
 
 def check_objects_followed(results: dict, matrix: np.ndarray) -> None:
@@ -73,22 +82,24 @@ def _crop(stock: Callable, self: Any, results: dict) -> dict:
     return results
 
 
+def _enlarge(stock: Callable, self: Any, results: dict) -> dict:
+    """Note what is left of the original before a border goes around it, or boxes cropped off would return there."""
+    if results.get("homography_matrix") is not None:
+        height, width = results["img"].shape[:2]
+        frame = move_boxes(np.array([[0, 0, width, height]]), np.linalg.inv(results["homography_matrix"]))
+        results[_VISIBLE] = clip_to_visible(frame, results)
+    return stock(self, results)
+
+
 def _expand(stock: Callable, self: Any, results: dict) -> dict:
-    before, choose_corner = results["img"], self._random_left_top
-    corners: list[tuple[int, int]] = []
+    def choose_corner(*args: Any) -> tuple[int, int]:
+        corner = self._random_left_top(*args)
+        _record_shift(results, *corner)
+        return corner
 
-    def noting(*args: Any) -> tuple[int, int]:
-        corners.append(choose_corner(*args))
-        return corners[-1]
-
-    self._random_left_top = noting
-    try:
-        results = stock(self, results)
-    finally:
-        self._random_left_top = choose_corner
-    if results["img"] is not before:
-        _record_shift(results, *corners[-1])
-    return results
+    noting = copy.copy(self)
+    noting._random_left_top = choose_corner
+    return _enlarge(stock, noting, results)
 
 
 def _leave_name(stock: Callable, self: Any, results: dict) -> dict | None:
@@ -118,5 +129,6 @@ def track_transforms() -> None:
         _wrap(owner, _leave_name)
     _wrap(transforms.MinIoURandomCrop, _crop)
     _wrap(transforms.Expand, _expand)
+    _wrap(transforms.Pad, _enlarge)
     _wrap(transforms.LoadImageFromNDArray, _keep_original)
     _wrap(transforms.PackDetInputs, _pack)

@@ -10,9 +10,9 @@ from mmdet.registry import TRANSFORMS
 from mmengine.structures import InstanceData
 
 from mmdet_gbd.errors import GBDError
+from mmdet_gbd.proposals import tracking
 from mmdet_gbd.proposals.boxes import MAX_PROPOSALS, rank_scores, ranked_boxes
 from mmdet_gbd.proposals.source import ProposalSource, Settings
-from mmdet_gbd.proposals.tracking import ORIGINAL_IMAGE, PLACED_WITH, check_objects_followed, current_matrix, move_boxes
 
 
 @TRANSFORMS.register_module()
@@ -47,22 +47,26 @@ class AddProposals(BaseTransform):
     def transform(self, results: dict) -> dict:
         if "proposals_scores" in results:
             raise GBDError("The pipeline loads proposals twice. Keep one AddProposals, and no LoadProposals.")
-        matrix = current_matrix(results)
-        check_objects_followed(results, matrix)
+        matrix = tracking.current_matrix(results)
+        tracking.check_objects_followed(results, matrix)
         given, origin = results.get("proposals"), str(results.get("img_path") or "The image")
         own_boxes = given is not None and not isinstance(given, Mapping | InstanceData)
         if given is None:
-            boxes = self._opened.boxes(results.get(ORIGINAL_IMAGE, results.get("img_path")))
+            image = results.get(tracking.ORIGINAL_IMAGE, results.get("img_path"))
+            if image is None:
+                raise GBDError("AddProposals needs LoadImageFromFile or LoadImageFromNDArray at the pipeline's start.")
+            boxes = self._opened.boxes(image)
         elif own_boxes:
             boxes = ranked_boxes(given, origin=origin)
         else:
             boxes = ranked_boxes(given["bboxes"], given.get("scores"), origin=origin)
 
         height, width = results["img"].shape[:2]
-        boxes = move_boxes(boxes, matrix).clip(0, np.array([width, height] * 2, np.float32))
+        boxes = tracking.move_boxes(tracking.clip_to_visible(boxes, results), matrix)
+        boxes = boxes.clip(0, np.array([width, height] * 2, np.float32))
         if not own_boxes:
             boxes = boxes[(boxes[:, 2] > boxes[:, 0]) & (boxes[:, 3] > boxes[:, 1])][: self.max_proposals]
-        results.update({"proposals": boxes, "proposals_scores": rank_scores(len(boxes)), PLACED_WITH: matrix})
+        results.update({"proposals": boxes, "proposals_scores": rank_scores(len(boxes)), tracking.PLACED_WITH: matrix})
         return results
 
     def __repr__(self) -> str:
