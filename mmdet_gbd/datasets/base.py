@@ -72,7 +72,7 @@ class RecordDataset(BaseDetDataset):
 
     def filter_data(self) -> list[dict]:
         kept = XMLDataset.filter_data(self)  # Nothing in it is particular to XML.
-        if not kept:
+        if not kept or (self.dropped and not any(info["instances"] for info in kept)):
             reasons = "".join(f" Dropped {reason}: {count}." for reason, count in self.dropped.items())
             where = self.ann_file or self.data_root
             raise GBDError(f"{where}: no usable image among the {len(self.data_list)} listed.{reasons}")

@@ -13,10 +13,18 @@ from mmengine.dataset import BaseDataset
 
 from mmdet_gbd.datasets.base import RecordDataset, class_names
 from mmdet_gbd.datasets.coco import read_coco
-from mmdet_gbd.datasets.configs import SPLITS, class_counts, dataset_class, dataset_classes, leaf_datasets
+from mmdet_gbd.datasets.configs import (
+    SPLITS,
+    class_counts,
+    dataset_class,
+    dataset_classes,
+    leaf_datasets,
+    metrics_of,
+    type_name,
+)
 from mmdet_gbd.datasets.images import read_header
-from mmdet_gbd.datasets.records import clean_name, without_gc
-from mmdet_gbd.datasets.report import Report, SplitReport
+from mmdet_gbd.datasets.records import clean_name, forget_parsed, without_gc
+from mmdet_gbd.datasets.report import Report, SplitReport, abridged
 from mmdet_gbd.errors import GBDError
 
 _OUR_TYPES = {CocoDataset: "GBDCocoDataset", VOCDataset: "GBDVOCDataset", XMLDataset: "GBDVOCDataset"}
@@ -45,12 +53,14 @@ def check_config(cfg: Mapping, splits: Sequence[str] = SPLITS) -> Report:
             _check_masks(leaf, infos)
             if not leaf.get("backend_args"):
                 files[split] |= _check_pictures(infos, dataset.ann_file)
+        for metric in metrics_of(cfg, split):
+            _check_metric(metric, report.classes)
         if split != "train" and (shared := files[split] & files.get("train", set())):
             report.notes.append(f"{split}: {len(shared)} of its images are also trained on, so its scores are too high")
     if "train" in report.splits and (
         unseen := [c for c in report.classes if not report.splits["train"].class_boxes[c]]
     ):
-        report.notes.append(f"train: no boxes to learn from for {', '.join(unseen)}")
+        report.notes.append(f"train: no boxes to learn from for {abridged(unseen)}")
     return report
 
 
@@ -92,14 +102,30 @@ def _check_stock_labels(config: dict, our_type: str, dropped: Counter[str]) -> N
     ours.load_data_list()
     if isinstance(ours, CocoDataset):
         dropped += ours.dropped
-        classes = [clean_name(name) for name in ours.metainfo["classes"]]
-        numbered = [name for name in read_coco(ours.ann_file).classes if name in classes]
-        for label, (given, meant) in enumerate(zip(numbered, classes, strict=False)):
-            if given != meant:
-                raise GBDError(
-                    f"{ours.ann_file}: CocoDataset would give {given!r} the label {label}, which the config calls "
-                    f"{meant!r}. Use {our_type} and GBDCocoMetric, which match classes by name."
-                )
+        _check_category_order(ours.ann_file, ours.metainfo["classes"], "CocoDataset")
+    forget_parsed()  # No dataset of ours is going to use it.
+
+
+def _check_category_order(ann_file: str, classes: Sequence[str], reader: str) -> None:
+    """MMDetection's COCO classes number the labels in the file's order, whatever the config's is."""
+    names = [clean_name(name) for name in classes]
+    numbered = [name for name in read_coco(ann_file).classes if name in names]
+    for label, (given, meant) in enumerate(zip(numbered, names, strict=False)):
+        if given != meant:
+            raise GBDError(
+                f"{ann_file}: {reader} would give {given!r} the label {label}, which the config calls {meant!r}. "
+                "Use GBDCocoDataset and GBDCocoMetric, which match classes by name."
+            )
+
+
+def _check_metric(metric: Mapping, classes: Sequence[str]) -> None:
+    ann_file = metric.get("ann_file")
+    if not ann_file or metric.get("backend_args") or "://" in ann_file:
+        return
+    if type_name(metric) == "CocoMetric" and not metric.get("sort_categories"):
+        _check_category_order(ann_file, classes, "CocoMetric")
+    elif type_name(metric) == "GBDCocoMetric":
+        read_coco(ann_file)  # It would otherwise first be read once training is over.
 
 
 def _check_classes(cfg: Mapping, datasets: Mapping[str, list]) -> tuple[str, ...]:
@@ -111,20 +137,16 @@ def _check_classes(cfg: Mapping, datasets: Mapping[str, list]) -> tuple[str, ...
     for split, names in lists:
         if names != classes:
             raise GBDError(
-                f"{source}: the {first} data has the classes {_abridged(classes)}, but the {split} data has "
-                f"{_abridged(names)}. Give every dataset the same `metainfo`."
+                f"{source}: the {first} data has the classes {abridged(classes)}, but the {split} data has "
+                f"{abridged(names)}. Give every dataset the same `metainfo`."
             )
     for key, head in class_counts(cfg.get("model")):
         if head["num_classes"] not in (len(classes), None):
             raise GBDError(
                 f"{source}: {key}.num_classes is {head['num_classes']}, but the data has {len(classes)} classes: "
-                f"{_abridged(classes)}. Make them agree, or pass --data to set both."
+                f"{abridged(classes)}. Make them agree, or pass --data to set both."
             )
     return classes
-
-
-def _abridged(names: Sequence[str]) -> str:
-    return f"({', '.join(names[:8])}{', ...' if len(names) > 8 else ''})"
 
 
 def _count(infos: list[dict], classes: Sequence[str], counts: SplitReport) -> None:
@@ -141,9 +163,7 @@ def _count(infos: list[dict], classes: Sequence[str], counts: SplitReport) -> No
 
 def _check_masks(config: Mapping, infos: list[dict]) -> None:
     steps: list[Any] = config.get("pipeline") or []
-    if any(
-        isinstance(step, dict) and step.get("type") == "LoadAnnotations" and step.get("with_mask") for step in steps
-    ):
+    if any(isinstance(step, dict) and type_name(step) == "LoadAnnotations" and step.get("with_mask") for step in steps):
         for info in infos:
             if not all("mask" in instance for instance in info.get("instances", [])):
                 raise GBDError(

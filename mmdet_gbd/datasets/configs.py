@@ -26,6 +26,17 @@ def leaf_datasets(cfg: Mapping, split: str) -> Iterator[ConfigDict]:
             yield dataset
 
 
+def type_name(config: Mapping) -> str:
+    """The bare name of a component's `type`, which may be a class or carry a scope."""
+    return str(getattr(config.get("type"), "__name__", config.get("type"))).rpartition(".")[2]
+
+
+def metrics_of(cfg: Mapping, split: str) -> list[ConfigDict]:
+    """The configs of a split's metrics."""
+    evaluator = cfg.get(f"{split}_evaluator") or []
+    return list(evaluator) if isinstance(evaluator, list | tuple) else [evaluator]
+
+
 def dataset_class(dataset: Mapping) -> type:
     """The class that a dataset's config names."""
     kind = dataset.get("type")

@@ -10,9 +10,10 @@ from typing import Any
 from mmengine.config import Config, ConfigDict
 
 from mmdet_gbd.datasets.check import read_dataset
-from mmdet_gbd.datasets.configs import SPLITS, class_counts, config_classes, leaf_datasets
+from mmdet_gbd.datasets.configs import SPLITS, class_counts, config_classes, leaf_datasets, metrics_of, type_name
 from mmdet_gbd.datasets.layouts import UNSPLIT, Source, find_sources
 from mmdet_gbd.datasets.records import clean_name, without_gc
+from mmdet_gbd.datasets.report import abridged
 from mmdet_gbd.errors import GBDError
 
 _KEPT_KEYS = ("pipeline", "test_mode", "filter_cfg", "return_classes")
@@ -84,7 +85,7 @@ def _choose_classes(cfg: Config, before: tuple[str, ...], names: set[str], root:
     spelt_out = any("classes" in (leaf.get("metainfo") or {}) for s in SPLITS for leaf in leaf_datasets(cfg, s))
     keep = names == known or (spelt_out and names < known)
     classes = before if keep else tuple(sorted(names))
-    _log(f"{root} has {len(names)} classes; the labels are{' still' if keep else ''} {', '.join(classes)}")
+    _log(f"{root} has {len(names)} classes; the labels are{' still' if keep else ''} {abridged(classes)}")
     return classes
 
 
@@ -105,12 +106,10 @@ def _replace_dataset(cfg: Config, split: str, new: dict) -> ConfigDict:
 
 def _replace_evaluator(cfg: Config, split: str, dataset: ConfigDict, same_classes: bool) -> None:
     """Keep the config's kind of metric, so that the scores do not depend on the format of the files."""
-    old = cfg.get(f"{split}_evaluator") or []
     from_json = dataset["type"] == "GBDCocoDataset"
     metrics = []
-    for metric in old if isinstance(old, list | tuple) else [old]:
-        name = str(getattr(metric.get("type"), "__name__", metric.get("type"))).rpartition(".")[2]
-        if kind := _OUR_METRICS.get(name.removeprefix("GBD")):
+    for metric in metrics_of(cfg, split):
+        if kind := _OUR_METRICS.get(type_name(metric).removeprefix("GBD")):
             metrics.append({**metric, "type": kind})
     metrics = metrics or [{"type": "GBDCocoMetric" if from_json else "GBDVOCMetric"}]
 
@@ -131,7 +130,7 @@ def _carry_ground_truth(dataset: ConfigDict, as_instances: bool) -> None:
     if not dataset.get("pipeline"):
         return
     *steps, pack = dataset["pipeline"]
-    loaders = [step for step in steps if step.get("type") == "LoadAnnotations"]
+    loaders = [step for step in steps if type_name(step) == "LoadAnnotations"]
     steps = [step for step in steps if step not in loaders]
     if as_instances:
         pack = {**pack, "meta_keys": tuple(dict.fromkeys((*pack.get("meta_keys", _META_KEYS), "img_id", "instances")))}
@@ -140,7 +139,7 @@ def _carry_ground_truth(dataset: ConfigDict, as_instances: bool) -> None:
 
 def _lengthen_epoch(cfg: Config, images: int) -> None:
     dataset = cfg.train_dataloader.dataset
-    repeated = dataset.get("type") == "RepeatDataset"
+    repeated = type_name(dataset) == "RepeatDataset"
     times = math.ceil((cfg.get("min_epoch_images") or 0) / images)
     if times > (dataset.times if repeated else 1):
         inner = dataset.dataset if repeated else dataset

@@ -17,6 +17,7 @@ UNSPLIT = "unsplit"
 
 _SPLIT_WORDS = {"train": "train", "training": "train", "trainval": "trainval", "test": "test", "testing": "test"}
 _SPLIT_WORDS |= dict.fromkeys(("val", "valid", "validation"), "val")
+_LIST_NAME = re.compile(rf"({'|'.join(_SPLIT_WORDS)})[\d_-]*(list|set|ids)?")  # Not VOC's cat_train or train_val.
 _OTHER_COCO_TASKS = ("captions_", "person_keypoints_", "stuff_", "panoptic_", "image_info_")
 _IMAGE_FOLDERS = {"images", "jpegimages", "imgs", "img", "data"}
 _SAMPLE = 20
@@ -130,10 +131,9 @@ def _coco_sources(tree: _Tree, log: Callable[[str], None]) -> dict[str, Source]:
 
 
 def _listed_xml_sources(tree: _Tree, log: Callable[[str], None]) -> dict[str, Source]:
-    lists = [
-        path
-        for path in tree.files(".txt")
-        if path.stem.lower() in _SPLIT_WORDS and path.parent.name.lower() not in ("segmentation", "layout", "action")
+    lists = [path for path in tree.files(".txt") if _LIST_NAME.fullmatch(path.stem.lower())]
+    lists = [path for path in lists if path.parent.name.lower() == "main"] or [
+        path for path in lists if path.parent.name.lower() not in ("segmentation", "layout", "action")
     ]
     xml_files = tree.files(".xml")
     sources = {}

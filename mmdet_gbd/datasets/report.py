@@ -1,9 +1,15 @@
 """What the check found, as a table and as JSON."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from terminaltables import AsciiTable
+
+
+def abridged(names: Sequence[str]) -> str:
+    """Class names for a message."""
+    return f"({', '.join(names[:20])}{f' and {len(names) - 20} more' if len(names) > 20 else ''})"
 
 
 @dataclass

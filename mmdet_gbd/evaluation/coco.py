@@ -4,14 +4,16 @@ import copy
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 from mmdet.datasets.api_wrappers import COCO
-from mmdet.evaluation import CocoMetric
+from mmdet.evaluation import CocoMetric, bbox_overlaps
+from mmdet.evaluation.functional.recall import _recalls
 from mmdet.registry import METRICS
 from pycocotools import mask as rle
 
 from mmdet_gbd.datasets.base import class_names
-from mmdet_gbd.datasets.coco import id_key, read_coco
-from mmdet_gbd.datasets.records import Picture, clean_name, why_unusable
+from mmdet_gbd.datasets.coco import CocoFile, id_key, read_coco
+from mmdet_gbd.datasets.records import Box, Picture, clean_name, why_unusable
 from mmdet_gbd.errors import GBDError
 
 
@@ -32,10 +34,7 @@ class GBDCocoMetric(CocoMetric):
     def compute_metrics(self, results: list) -> dict[str, float]:
         classes = [clean_name(name) for name in class_names(self.dataset_meta)]
         scorer = copy.copy(self)  # CocoMetric keeps what it works out, which must not outlive this evaluation.
-        if not self.ann_file:
-            return CocoMetric.compute_metrics(scorer, results)
-
-        file = read_coco(self.ann_file)
+        file = read_coco(self.ann_file) if self.ann_file else _as_file([sample for sample, _ in results], classes)
         if self.outfile_prefix:
             scorer.cat_ids = [file.classes.get(name, -1) for name in classes]
             scorer.results2json([prediction for _, prediction in results], self.outfile_prefix)
@@ -57,6 +56,17 @@ class GBDCocoMetric(CocoMetric):
         scorer.cat_ids, scorer.img_ids, scorer.outfile_prefix = list(range(len(classes))), list(range(len(pairs))), None
         return CocoMetric.compute_metrics(scorer, [({}, one | {"img_id": i}) for i, (_, one) in enumerate(pairs)])
 
+    def fast_eval_recall(
+        self, results: list[dict], proposal_nums: Sequence[int], iou_thrs: Sequence[float], logger: Any = None
+    ) -> np.ndarray:
+        """Average recall at each budget. MMDetection's own stacks ragged arrays, which NumPy no longer allows."""
+        overlaps = np.empty(len(results), object)
+        for index, result in enumerate(results):
+            boxes = np.reshape([one["bbox"] for one in self._coco_api.imgToAnns[index] if not one["iscrowd"]], (-1, 4))
+            boxes[:, 2:] += boxes[:, :2]
+            overlaps[index] = bbox_overlaps(boxes, result["bboxes"][: max(proposal_nums)])
+        return _recalls(overlaps, np.array(proposal_nums), np.atleast_1d(iou_thrs)).mean(axis=1)
+
     def _ground_truth(self, pictures: Sequence[Picture], classes: Sequence[str]) -> COCO:
         labels = {name: label for label, name in enumerate(classes)}
         annotations: list[dict] = []
@@ -65,7 +75,7 @@ class GBDCocoMetric(CocoMetric):
                 if box.name not in labels or not box.corners or why_unusable(box, picture.width, picture.height):
                     continue
                 if "segm" in self.metrics and not box.mask:
-                    raise GBDError(f"{self.ann_file}: a {box.name!r} in {picture.file} has no mask to score against.")
+                    raise GBDError(f"{picture.source}: a {box.name!r} in {picture.file} has no mask to score against.")
                 x1, y1, x2, y2 = box.corners
                 annotations.append(
                     {
@@ -90,3 +100,15 @@ class GBDCocoMetric(CocoMetric):
             if annotation["area"] <= 0:  # COCO's area, which sorts objects into sizes, is the mask's.
                 annotation["area"] = float(rle.area(api.annToRLE(annotation)))
         return api
+
+
+def _as_file(samples: Sequence[dict], classes: Sequence[str]) -> CocoFile:
+    """The ground truth that the samples carried, for data that has no COCO file."""
+    pictures = []
+    for sample in samples:
+        boxes = [
+            Box(classes[one["bbox_label"]], tuple(one["bbox"]), bool(one.get("ignore_flag")), mask=one.get("mask"))
+            for one in sample["anns"]
+        ]
+        pictures.append(Picture(sample["img_id"], str(sample["img_id"]), 0, 0, boxes, "The dataset"))
+    return CocoFile(pictures, {name: label for label, name in enumerate(classes)}, set())

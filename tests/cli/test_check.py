@@ -1,0 +1,50 @@
+import json
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+
+PAGE = (Path(__file__).parents[2] / "docs" / "own-data.md").read_text()
+
+
+@pytest.fixture
+def config(tmp_path):
+    path = tmp_path / "mine.py"
+    path.write_text(
+        "print('a config may print')\n"
+        "model = dict(bbox_head=dict(num_classes=80))\n"
+        f"train_dataloader = dict(dataset=dict(type='GBDCocoDataset', ann_file={str(tmp_path / 'a.json')!r}))\n"
+    )
+    return path
+
+
+def test_json_is_all_that_standard_output_holds(cli, config, real_data):
+    status, out, err = cli("check", config, "--data", real_data / "BCCD", "--json")
+    report = json.loads(out)
+    assert status == 0 and report["classes"] == ["Platelets", "RBC", "WBC"]
+    assert (report["splits"]["train"]["images"], report["splits"]["train"]["boxes"]) == (205, 2804)
+    assert "train: 205 images, from ImageSets/Main/train.txt" in err
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ([], "a.json: not found"),
+        (["--data", "no/such/folder"], "no such folder"),
+        (["--cfg-options", "model.bbox_head.num_classes=3"], "num_classes is 3, but the data has 80"),
+    ],
+)
+def test_a_mistake_is_one_message(cli, config, arguments, cause):
+    status, out, err = cli("check", config, *arguments)
+    assert (status, out) == (1, "")
+    assert err.count("error: ") == 1 and cause in err.splitlines()[-1]
+
+
+def test_the_manuals_commands(cli, real_data, tmp_path, monkeypatch):
+    (tmp_path / "my_data").symlink_to(real_data / "BCCD")
+    monkeypatch.chdir(tmp_path)
+    runs = [cli(*shlex.split(line)) for line in re.findall(r"^mmdet-gbd (.*)", PAGE, re.MULTILINE)]
+    assert [status for status, _, _ in runs] == [0, 0, 0]
+    assert f"```text\n{runs[0][1]}```" in PAGE
+    assert "repeated 5 times" in runs[2][2]
