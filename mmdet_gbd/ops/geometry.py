@@ -1,0 +1,22 @@
+"""Context boxes.
+
+RoIs are rows of (image index, x1, y1, x2, y2) in the input image's pixels. R regions, K contexts.
+"""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from mmdet_gbd.ops.runtime import widen
+
+
+def context_rois(rois: Tensor, paddings: Sequence[float]) -> Tensor:
+    """Equation 1: (R, 5) to (R, K, 5), each box scaled about its centre by 1 + padding, and not clipped.
+
+    The result is at least float32, since half precision cannot tell the pixels of a large image apart.
+    """
+    rois = widen(rois)[:, None]
+    index, low, high = rois[..., :1], rois[..., 1:3], rois[..., 3:]
+    margin = (high - low) * rois.new_tensor(paddings)[:, None] / 2
+    return torch.cat([index.expand(-1, len(paddings), -1), low - margin, high + margin], dim=2)

@@ -1,0 +1,65 @@
+"""What the fast paths need to know about how they are being run, and the pieces they share."""
+
+import ctypes
+import functools
+import platform
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+_is_compiling = getattr(torch.compiler, "is_compiling", None) or torch._utils.is_compiling
+
+
+def is_eager_cpu(values: Tensor) -> bool:
+    """Whether `values` is a CPU tensor outside compilation, tracing and export, which want the standard operators."""
+    return not _is_compiling() and not torch.jit.is_tracing() and values.device.type == "cpu"
+
+
+def compute_dtype(values: Tensor) -> torch.dtype:
+    """The type in which a convolution of `values` would come out: autocast's, where that applies."""
+    return torch.mm(values.new_empty(0, 0), values.new_empty(0, 0)).dtype
+
+
+def widen(values: Tensor) -> Tensor:
+    """Half precision to float32; wider types stay as they are."""
+    return values.to(torch.promote_types(values.dtype, torch.float32))
+
+
+def matmul(left: Tensor, right: Tensor) -> Tensor:
+    """`left @ right` for float32 CPU matrices, without gradients.
+
+    `torch.matmul` calls MKL, which on AMD cores reaches less than half of oneDNN's speed.
+    """
+    if torch.backends.mkldnn.is_available() and torch.backends.mkldnn.enabled:
+        return torch.ops.mkldnn._linear_pointwise(left, right.T, None, "none", [], "")
+    return left @ right
+
+
+@functools.cache
+def keep_freed_memory() -> None:
+    """Have glibc reuse large blocks, and keep up to 1 GiB of freed ones, for the rest of the process.
+
+    By default it hands them back to the kernel at once, and touching fresh pages costs 20 times as much as writing to
+    used ones: more than a fast convolution saves.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3
+        mallopt = ctypes.CDLL(None).mallopt
+        if mallopt(mmap_threshold, 256 << 20) or mallopt(mmap_threshold, 32 << 20):  # The limit before glibc 2.35.
+            mallopt(trim_threshold, 1 << 30)
+
+
+def even_split(values: Tensor, limit: int) -> tuple[Tensor, ...]:
+    """The fewest slices of at most `limit` rows, of nearly equal length. An empty tensor is one slice."""
+    return values.tensor_split(max(1, -(-len(values) // max(1, limit))))
+
+
+def map_slices(function: Callable[[Tensor], Tensor], values: Tensor, limit: int) -> Tensor:
+    """`function(values)` for a function that treats rows independently, at most `limit` rows at a time."""
+    results = [function(part) for part in even_split(values, limit)]
+    if len(results) == 1:
+        return results[0]
+    # Joined in the results' own memory order, which `torch.cat` knows for only some shapes.
+    order = [0, *sorted(range(1, results[0].dim()), key=results[0].stride, reverse=True)]
+    return torch.cat([result.permute(order) for result in results]).movedim(list(range(len(order))), order)
