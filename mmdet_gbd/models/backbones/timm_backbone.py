@@ -1,0 +1,64 @@
+"""Any timm model as a backbone."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from mmdet.registry import MODELS
+from mmdet.utils import OptConfigType
+from torch import Tensor, nn
+
+from mmdet_gbd.models.pretrained import PretrainedModule
+
+_HUB = "timm://"
+
+
+@MODELS.register_module()
+class TimmBackbone(PretrainedModule):
+    """Feature maps of a timm model. Batch normalisation always uses its stored statistics.
+
+    Nothing is downloaded until training starts, so testing a checkpoint needs no network.
+
+    Args:
+        model_name: the architecture, such as `'resnet18'`.
+        out_indices: which of its feature maps to give.
+        frozen: train none of it, which lets `FeatureCacheHook` compute each image's features once.
+        init_cfg: `dict(type='Pretrained', checkpoint=...)` with `'timm://resnet18.a1_in1k'` or a file in timm's layout.
+        options: passed on to `timm.create_model`.
+    """
+
+    def __init__(
+        self,
+        model_name: str,
+        out_indices: Sequence[int],
+        frozen: bool = False,
+        init_cfg: OptConfigType = None,
+        **options: Any,
+    ) -> None:
+        super().__init__(init_cfg)
+        self.frozen = frozen
+        self._options = dict(features_only=True, out_indices=tuple(out_indices), **options)
+        self.model = self._create(model_name, pretrained=False).requires_grad_(not frozen)
+        self.train()
+
+    def _create(self, name: str, pretrained: bool) -> nn.Module:
+        import timm  # Takes a second, which models without it should not pay.
+
+        return timm.create_model(name, pretrained=pretrained, **self._options)
+
+    def fetch_weights(self, source: str) -> Mapping[str, Tensor]:
+        if source.startswith(_HUB):
+            weights: Mapping[str, Tensor] = self._create(source.removeprefix(_HUB), pretrained=True).state_dict()
+        else:
+            weights = super().fetch_weights(source)
+        return {f"model.{key}": value for key, value in weights.items()}
+
+    def forward(self, images: Tensor) -> tuple[Tensor, ...]:
+        return tuple(self.model(images.contiguous(memory_format=torch.channels_last)))
+
+    def train(self, mode: bool = True) -> "TimmBackbone":
+        super().train(mode and not self.frozen)
+        for module in self.modules():
+            if isinstance(module, nn.BatchNorm2d):
+                module.eval()
+        return self

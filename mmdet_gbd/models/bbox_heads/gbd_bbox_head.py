@@ -1,0 +1,109 @@
+"""From context features to scores and boxes: figure 3 of the paper.
+
+R regions, K contexts, C channels, S pooled size, D features a context after the tail.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from mmdet.models.roi_heads import BBoxHead
+from mmdet.registry import MODELS
+from mmdet.utils import OptConfigType
+from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
+
+from mmdet_gbd.errors import GBDError
+from mmdet_gbd.ops.runtime import even_split, widen
+
+
+def _build_layers(cfg: Mapping[str, Any] | None, probe: Tensor) -> tuple[nn.Module, Tensor]:
+    """Build layers that all contexts share, and find what they make of `probe`."""
+    if cfg is None:
+        return nn.Identity(), probe
+    layers = MODELS.build(cfg, default_args={"in_features": probe.numel()} if cfg["type"] == "FCTail" else None)
+    layers.eval()
+    with torch.no_grad():
+        probe = _last(layers(probe))
+    layers.train()
+    return layers, probe
+
+
+def _last(output: Tensor | tuple[Tensor, ...]) -> Tensor:
+    return output[-1] if isinstance(output, tuple) else output
+
+
+@MODELS.register_module()
+class GBDBBoxHead(BBoxHead):
+    """Block, shared tail, concatenation, classifier and per-class regression.
+
+    Without a block it is the paper's concatenation baseline, and with one context it is plain Fast R-CNN. The loss of
+    equations 8 to 11 is `BBoxHead`'s default: cross-entropy, plus smooth L1 on the foreground, averaged over regions.
+
+    Args:
+        in_channels: C.
+        roi_feat_size: S.
+        num_contexts: K. `GBDRoIHead` takes it from the extractor.
+        stem: shared layers before the block, for pooling that comes earlier than the block does.
+        block: a `GatedBiDirectionalNeck`, whose `in_channels` and `num_contexts` are filled in.
+        tail: shared layers after the block: `BNInception`, `ResLayer` or `FCTail`. Maps are then averaged over space.
+        dropout: on the concatenated features.
+        recompute: if set, training keeps the activations of only this many regions at a time, and computes them
+            again for the backward pass.
+        kwargs: as for `BBoxHead`.
+    """
+
+    def __init__(
+        self,
+        in_channels: int,
+        roi_feat_size: int,
+        num_contexts: int = 4,
+        stem: OptConfigType = None,
+        block: OptConfigType = None,
+        tail: OptConfigType = None,
+        dropout: float = 0.0,
+        recompute: int | None = None,
+        **kwargs: Any,
+    ) -> None:
+        stem_layers, probe = _build_layers(stem, torch.zeros(1, in_channels, roi_feat_size, roi_feat_size))
+        sizes = {"in_channels": probe.shape[1], "num_contexts": num_contexts}
+        tail_layers, probe = _build_layers(tail, probe)
+        super().__init__(in_channels=num_contexts * probe.shape[1], roi_feat_size=1, **kwargs)
+        self.context_shape = (num_contexts, in_channels, roi_feat_size, roi_feat_size)
+        self.recompute = recompute
+        self.stem = stem_layers
+        self.block = None if block is None else MODELS.build(block, default_args=sizes)
+        self.tail = tail_layers
+        self.dropout = nn.Dropout(dropout)
+
+    def embed(self, contexts: Tensor) -> Tensor:
+        """(R, K, C, S, S) to (R, K * D): what the classifier sees. One context may come as (R, C, S, S)."""
+        if contexts.dim() == 4:
+            contexts = contexts[:, None]
+        if contexts.shape[1:] != self.context_shape:
+            raise GBDError(
+                f"GBDBBoxHead: expected {self.context_shape} a region, as (num_contexts, in_channels, roi_feat_size, "
+                f"roi_feat_size), but the RoI extractor gives {tuple(contexts.shape[1:])}."
+            )
+        if self.recompute and self.training:
+            parts = even_split(contexts, self.recompute)
+            return torch.cat([checkpoint(self._embed, part, use_reentrant=False) for part in parts])
+        return self._embed(contexts)
+
+    def _embed(self, contexts: Tensor) -> Tensor:
+        maps = _last(self.stem(contexts.flatten(0, 1)))
+        if self.block is not None:
+            maps = self.block(maps.reshape(*contexts.shape[:2], *maps.shape[1:])).flatten(0, 1)
+        features = _last(self.tail(maps))
+        if features.dim() == 4:
+            features = features.mean(dim=(2, 3))
+        return features.reshape(contexts.shape[0], self.in_channels)
+
+    def forward(self, contexts: Tensor) -> tuple[Tensor, Tensor]:
+        """Logits (R, classes + 1) with the background last, and box deltas (R, classes * 4), both in float32."""
+        features = self.dropout(self.embed(contexts))
+        return widen(self.fc_cls(features)), widen(self.fc_reg(features))
+
+    def loss(self, cls_score: Tensor, *args: Any, **kwargs: Any) -> dict[str, Tensor]:
+        # Without regions `BBoxHead` leaves out its classification loss, and the other ranks would wait for its gradient.
+        return {"loss_cls": cls_score[:0].sum(), **super().loss(cls_score, *args, **kwargs)}
