@@ -1,6 +1,7 @@
 """Arguments that several commands share."""
 
 import argparse
+import os
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -18,7 +19,9 @@ def add_cfg_options(parser: argparse.ArgumentParser) -> None:
 def add_config_arguments(parser: argparse.ArgumentParser) -> None:
     """Add CONFIG, `--data` and `--cfg-options`, which `config_from` reads."""
     parser.add_argument("config", help=CONFIG_HELP)
-    parser.add_argument("--data", metavar="DIR", help="use this COCO-JSON or VOC-XML folder instead of the config's data")
+    parser.add_argument(
+        "--data", metavar="DIR", help="use this COCO-JSON or VOC-XML folder instead of the config's data"
+    )
     add_cfg_options(parser)
 
 
@@ -34,3 +37,12 @@ def config_from(args: argparse.Namespace) -> "Config":
     from mmdet_gbd.apis.config import load_config, parse_options
 
     return load_config(args.config, parse_options(args.cfg_options), data=getattr(args, "data", None))
+
+
+def runner_config_from(args: argparse.Namespace) -> "Config":
+    os.environ.setdefault("LOCAL_RANK", str(args.local_rank))
+    cfg = config_from(args)
+    cfg.launcher = args.launcher
+    if args.work_dir is not None:
+        cfg.work_dir = args.work_dir
+    return cfg

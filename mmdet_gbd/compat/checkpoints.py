@@ -103,7 +103,9 @@ def _read_url(url: str, model_dir: str | None = None, map_location: Any = None, 
         try:
             torch.hub.download_url_to_file(url, str(path), progress=progress)
         except OSError as error:
-            raise GBDError(f"{url}: the download failed ({error}). Fetch it elsewhere and save it as {path}.") from error
+            raise GBDError(
+                f"{url}: the download failed ({error}). Fetch it elsewhere and save it as {path}."
+            ) from error
     return read_checkpoint(path, map_location)
 
 

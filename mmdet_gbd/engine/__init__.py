@@ -1,3 +1,15 @@
-"""engine"""
+"""Hooks and wrappers for MMEngine's runner."""
 
 import mmdet_gbd.compat.ready  # noqa: F401
+from mmdet_gbd.compat.cpu import CpuAmpOptimWrapper, CpuDistributedDataParallel
+from mmdet_gbd.engine.feature_cache import FeatureCacheHook
+from mmdet_gbd.engine.hooks import FiniteLossHook, ThroughputHook, verify_checkpoint
+
+__all__ = [
+    "CpuAmpOptimWrapper",
+    "CpuDistributedDataParallel",
+    "FeatureCacheHook",
+    "FiniteLossHook",
+    "ThroughputHook",
+    "verify_checkpoint",
+]

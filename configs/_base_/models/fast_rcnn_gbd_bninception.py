@@ -1,0 +1,10 @@
+# Figure 3 of the paper. The screen is ours: `model.test_cfg.rcnn.screen_thr=0` gives the paper's exact network.
+_base_ = "fast_rcnn_bninception.py"
+
+model = dict(
+    roi_head=dict(
+        bbox_roi_extractor=dict(paddings=(-0.2, 0.2, 0.8, 1.7)),
+        bbox_head=dict(block=dict(type="GatedBiDirectionalNeck")),
+        screen=dict(channels=128, widths=(1024, 1024)),
+    )
+)

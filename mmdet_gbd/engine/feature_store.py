@@ -1,0 +1,64 @@
+"""A folder of feature files that stays within a size."""
+
+import contextlib
+import os
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+
+import safetensors.torch
+from torch import Tensor
+
+from mmdet_gbd.files import atomic_write
+
+_WRITES_BETWEEN_SCANS = 64  # Other processes write here too.
+
+
+class FeatureStore:
+    """Tuples of tensors by key.
+
+    When full, it deletes the oldest files that this run has not used, and then stops adding. Deleting the least
+    recently used file would never hit on data that is larger than the store and read in epochs.
+    """
+
+    def __init__(self, folder: Path, max_bytes: int) -> None:
+        self.folder = folder
+        self.max_bytes = max_bytes
+        self._used: set[str] = set()
+        self._writes = 0
+        folder.mkdir(parents=True, exist_ok=True)
+        self._scan()
+
+    def _scan(self) -> None:
+        files = []
+        for entry in os.scandir(self.folder):
+            with contextlib.suppress(FileNotFoundError):
+                files.append((entry.stat().st_mtime_ns, entry.name, entry.stat().st_size))
+        size = sum(size for _, _, size in files)
+        self._room = min(self.max_bytes, (size + shutil.disk_usage(self.folder).free) // 2) - size
+        self._oldest_last = sorted(files, reverse=True)
+
+    def get(self, key: str) -> tuple[Tensor, ...] | None:
+        try:
+            levels = safetensors.torch.load_file(self.folder / key)
+        except (OSError, safetensors.SafetensorError):
+            return None
+        self._used.add(key)
+        return tuple(levels[str(index)] for index in range(len(levels)))
+
+    def put(self, key: str, levels: Sequence[Tensor]) -> None:
+        data = safetensors.torch.save({str(index): level.contiguous() for index, level in enumerate(levels)})
+        while self._room < len(data) and self._oldest_last:
+            _, name, size = self._oldest_last.pop()
+            if name not in self._used:
+                (self.folder / name).unlink(missing_ok=True)
+                self._room += size
+        if self._room < len(data):
+            return
+        with atomic_write(self.folder / key) as scratch:
+            scratch.write_bytes(data)
+        self._used.add(key)
+        self._room -= len(data)
+        self._writes += 1
+        if self._writes % _WRITES_BETWEEN_SCANS == 0:
+            self._scan()

@@ -1,0 +1,78 @@
+"""Hooks that `train` and `test` add to every run."""
+
+import math
+import time
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from mmdet.registry import HOOKS
+from mmengine.hooks import Hook
+from mmengine.model import is_model_wrapper
+from mmengine.runner import Runner
+from torch import nn
+
+from mmdet_gbd.errors import GBDError
+from mmdet_gbd.models.pretrained import mismatches
+
+
+def bare_model(runner: Runner) -> Any:
+    return runner.model.module if is_model_wrapper(runner.model) else runner.model
+
+
+def verify_checkpoint(checkpoint: Mapping[str, Any], name: str, model: nn.Module, classes: Sequence[str]) -> None:
+    """Refuse a checkpoint that was made for other classes, or that would leave any of the model's weights random."""
+    theirs = (checkpoint.get("meta", {}).get("dataset_meta") or {}).get("classes")
+    if theirs and classes and list(theirs) != list(classes):
+        raise GBDError(
+            f"{name}: made for other classes. It has {_listed(theirs)}, and the data has {_listed(classes)}. "
+            "Use the config and the --data folder that it was trained with."
+        )
+    weights = {key.removeprefix("module."): value for key, value in checkpoint.get("state_dict", checkpoint).items()}
+    if problems := mismatches(model.state_dict(), weights):
+        raise GBDError(f"{name}: does not fit the config's model: {problems}.")
+
+
+def _listed(classes: Sequence[str]) -> str:
+    return f"{len(classes)} ({', '.join(classes[:6])}{', ...' if len(classes) > 6 else ''})"
+
+
+class CheckpointMatchHook(Hook):
+    """Applies `verify_checkpoint` to the checkpoint that a run tests or resumes."""
+
+    def __init__(self, classes: Sequence[str]) -> None:
+        self.classes = classes
+
+    def after_load_checkpoint(self, runner: Runner, checkpoint: dict[str, Any]) -> None:
+        verify_checkpoint(checkpoint, runner.cfg.load_from, bare_model(runner), self.classes)
+
+
+@HOOKS.register_module()
+class FiniteLossHook(Hook):
+    """Stops training at the first loss that is not finite, before a checkpoint can record the damage."""
+
+    priority = "HIGHEST"
+
+    def after_train_iter(self, runner: Runner, batch_idx: int, data_batch: Any = None, outputs: Any = None) -> None:
+        broken = [name for name, value in outputs.items() if "loss" in name and not math.isfinite(value.detach())]
+        if broken:
+            images = ", ".join(str(sample.get("img_path")) for sample in data_batch["data_samples"])
+            raise GBDError(
+                f"Step {runner.iter + 1} gave a non-finite {' and '.join(broken[-2:])} on {images}. "
+                "Check these images' boxes, or lower optim_wrapper.optimizer.lr."
+            )
+
+
+@HOOKS.register_module()
+class ThroughputHook(Hook):
+    """Adds `images_per_second` to the test metrics. It counts loading and prediction, and not the metric's own time."""
+
+    def before_test_epoch(self, runner: Runner) -> None:
+        self._start = self._end = time.perf_counter()
+
+    def after_test_iter(self, runner: Runner, batch_idx: int, data_batch: Any = None, outputs: Any = None) -> None:
+        self._end = time.perf_counter()
+
+    def after_test_epoch(self, runner: Runner, metrics: dict[str, float] | None = None) -> None:
+        if metrics is not None and self._end > self._start:
+            metrics["images_per_second"] = len(runner.test_dataloader.dataset) / (self._end - self._start)
+            runner.message_hub.update_scalar("test/images_per_second", metrics["images_per_second"])
