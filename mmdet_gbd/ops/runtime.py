@@ -52,7 +52,8 @@ def keep_freed_memory() -> None:
 
 def even_split(values: Tensor, limit: int) -> tuple[Tensor, ...]:
     """The fewest slices of at most `limit` rows, of nearly equal length. An empty tensor is one slice."""
-    return values.tensor_split(max(1, -(-len(values) // max(1, limit))))
+    count = -(-len(values) // max(1, limit))
+    return values.tensor_split(count) if count > 1 else (values,)  # Exported, even a split in one fixes the length.
 
 
 def map_slices(function: Callable[[Tensor], Tensor], values: Tensor, limit: int) -> Tensor:
