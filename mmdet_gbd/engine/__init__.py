@@ -3,6 +3,7 @@
 import mmdet_gbd.compat.ready  # noqa: F401
 from mmdet_gbd.compat.cpu import CpuAmpOptimWrapper, CpuDistributedDataParallel
 from mmdet_gbd.engine.feature_cache import FeatureCacheHook
+from mmdet_gbd.engine.freezing import TrainOnlyHook
 from mmdet_gbd.engine.hooks import FiniteLossHook, ThroughputHook, verify_checkpoint
 
 __all__ = [
@@ -11,5 +12,6 @@ __all__ = [
     "FeatureCacheHook",
     "FiniteLossHook",
     "ThroughputHook",
+    "TrainOnlyHook",
     "verify_checkpoint",
 ]

@@ -43,6 +43,7 @@ class FeatureCacheHook(Hook):
 
     Args:
         max_gb: the most that the features of all runs may take on disk. They also leave half of the free space.
+            0 turns the cache off.
     """
 
     priority = "LOWEST"  # After any hook that freezes or thaws layers.
@@ -58,7 +59,7 @@ class FeatureCacheHook(Hook):
         self._stock_preprocess, self._stock_backbone = self._preprocessor.forward, self._backbone.forward
         self._settings = repr((runner.cfg.model.data_preprocessor, runner.cfg.model.backbone, self._backbone))
         model.train()
-        if self._applies():
+        if self.max_bytes and self._applies():
             self._store = FeatureStore(cache_dir("features"), self.max_bytes)
             # The preprocessor now gives the features, and the backbone hands them on.
             self._preprocessor.forward = self._preprocess
@@ -76,7 +77,7 @@ class FeatureCacheHook(Hook):
             and self._preprocessor.batch_augments is None
             and not self._preprocessor.pad_seg
             and self._preprocessor.device.type == "cpu"
-            and not any(parameter.requires_grad for parameter in self._backbone.parameters())
+            and {parameter.requires_grad for parameter in self._backbone.parameters()} == {False}
             and not any(
                 m.training and any(kind in type(m).__name__ for kind in stateful) for m in self._backbone.modules()
             )

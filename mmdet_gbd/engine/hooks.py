@@ -13,6 +13,7 @@ from torch import nn
 
 from mmdet_gbd.errors import GBDError
 from mmdet_gbd.models.pretrained import mismatches
+from mmdet_gbd.models.roi_heads.drop_in import GBDBranch
 
 
 def bare_model(runner: Runner) -> Any:
@@ -28,7 +29,11 @@ def verify_checkpoint(checkpoint: Mapping[str, Any], name: str, model: nn.Module
             "Use the config and the --data folder that it was trained with."
         )
     weights = {key.removeprefix("module."): value for key, value in checkpoint.get("state_dict", checkpoint).items()}
-    if problems := mismatches(model.state_dict(), weights):
+    # A stock checkpoint has nothing of a drop-in's branches, which then change nothing.
+    branches = tuple(f"{path}." for path, module in model.named_modules() if isinstance(module, GBDBranch))
+    absent = () if any(key.startswith(branches) for key in weights) else branches
+    wanted = {key: value for key, value in model.state_dict().items() if not key.startswith(absent)}
+    if problems := mismatches(wanted, weights):
         raise GBDError(f"{name}: does not fit the config's model: {problems}.")
 
 

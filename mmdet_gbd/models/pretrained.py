@@ -60,8 +60,9 @@ class PretrainedModule(BaseModule):
             yield
         except Exception as error:  # Hubs, HTTP clients and readers each have errors of their own.
             raise GBDError(
-                f"Cannot start {type(self).__name__} from {source}: {str(error).rstrip('.')}. To use a local file, pass "
-                "--cfg-options model.backbone.init_cfg.checkpoint=FILE; for random weights, model.backbone.init_cfg=None."
+                f"Cannot start {type(self).__name__} from {source}: {str(error).rstrip('.')}. "
+                "To use a local file, pass --cfg-options model.backbone.init_cfg.checkpoint=FILE; "
+                "for random weights, model.backbone.init_cfg=None."
             ) from error
 
 

@@ -105,5 +105,5 @@ class GBDBBoxHead(BBoxHead):
         return widen(self.fc_cls(features)), widen(self.fc_reg(features))
 
     def loss(self, cls_score: Tensor, *args: Any, **kwargs: Any) -> dict[str, Tensor]:
-        # Without regions `BBoxHead` leaves out its classification loss, and the other ranks would wait for its gradient.
+        # Without regions `BBoxHead` gives no classification loss, and other ranks would wait for its gradient.
         return {"loss_cls": cls_score[:0].sum(), **super().loss(cls_score, *args, **kwargs)}

@@ -79,7 +79,7 @@ class GatedBiDirectionalNeck(nn.Module):
             raise GBDError(f"GatedBiDirectionalNeck: expected merge='conv' or 'max', got {merge!r}.")
         if min(num_contexts, num_blocks) < 1:
             raise GBDError(
-                f"GatedBiDirectionalNeck: num_contexts and num_blocks must be positive, got {num_contexts} and {num_blocks}."
+                f"GatedBiDirectionalNeck: expected at least one of each, got {num_contexts=} and {num_blocks=}."
             )
         self.in_channels = in_channels
         self.num_contexts = num_contexts

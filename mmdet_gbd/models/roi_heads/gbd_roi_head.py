@@ -8,34 +8,10 @@ from mmdet.models.task_modules import SamplingResult
 from mmdet.registry import MODELS
 from mmdet.structures.bbox import bbox2roi
 from mmdet.utils import ConfigType, InstanceList, OptConfigType
-from torch import Tensor, nn
+from torch import Tensor
 
-from mmdet_gbd.models.bbox_heads.gbd_bbox_head import GBDBBoxHead
-from mmdet_gbd.models.roi_extractors.multi_context import MultiContextRoIExtractor
 from mmdet_gbd.models.roi_heads.screening import Prediction, predict_in_slices, refine, screen_threshold
-
-_PREDICTION_FORMAT = ("num_classes", "bbox_coder", "reg_class_agnostic", "reg_decoded_bbox", "loss_cls", "loss_bbox")
-
-
-class _Screen(nn.Module):
-    """A small one-context head that predicts in the same format as the head that it stands in front of."""
-
-    def __init__(
-        self, extractor: ConfigType, head: ConfigType, channels: int = 64, widths: Sequence[int] = (512, 512)
-    ) -> None:
-        super().__init__()
-        self.extractor = MultiContextRoIExtractor(
-            {"type": "RoIAlign", "output_size": 7},
-            channels,
-            extractor["featmap_strides"],
-            paddings=(0.2,),
-            in_channels=extractor.get("in_channels") or extractor["out_channels"],
-        )
-        shared = {key: head[key] for key in _PREDICTION_FORMAT if key in head}
-        self.head = GBDBBoxHead(channels, 7, num_contexts=1, tail={"type": "FCTail", "widths": widths}, **shared)
-
-    def init_weights(self) -> None:
-        self.head.init_weights()
+from mmdet_gbd.models.roi_heads.side_head import SideHead
 
 
 @MODELS.register_module()
@@ -53,7 +29,7 @@ class GBDRoIHead(StandardRoIHead):
         self, bbox_roi_extractor: ConfigType, bbox_head: ConfigType, screen: OptConfigType = None, **kwargs: Any
     ) -> None:
         super().__init__(bbox_roi_extractor=bbox_roi_extractor, bbox_head=bbox_head, **kwargs)
-        self.screen = None if screen is None else _Screen(bbox_roi_extractor, bbox_head, **screen)
+        self.screen = None if screen is None else SideHead(bbox_roi_extractor, bbox_head, **screen)
 
     def init_bbox_head(self, bbox_roi_extractor: ConfigType, bbox_head: ConfigType) -> None:
         self.bbox_roi_extractor = MODELS.build(bbox_roi_extractor)
@@ -69,8 +45,7 @@ class GBDRoIHead(StandardRoIHead):
         contexts = self.bbox_roi_extractor(x, rois)
         losses = self.bbox_head.loss(*self.bbox_head(contexts), rois, *targets)
         if self.screen is not None:
-            cheap = self.screen.head(self.screen.extractor([level.detach() for level in x], rois))
-            losses |= {f"screen_{name}": value for name, value in self.screen.head.loss(*cheap, rois, *targets).items()}
+            losses |= self.screen.loss("screen", self.screen([level.detach() for level in x], rois), rois, targets)
         return {"loss_bbox": losses, "bbox_feats": contexts}
 
     def _bbox_forward(self, x: Sequence[Tensor], rois: Tensor) -> dict[str, Tensor]:
@@ -81,6 +56,5 @@ class GBDRoIHead(StandardRoIHead):
         if self.screen is None or threshold == 0:
             logits, deltas = through_block(slice(None))
         else:
-            cheap = predict_in_slices(self.screen.extractor, self.screen.head, x, rois)
-            logits, deltas = refine(cheap, threshold, through_block)
+            logits, deltas = refine(self.screen(x, rois), threshold, through_block)
         return {"cls_score": logits, "bbox_pred": deltas}

@@ -17,6 +17,7 @@ Prediction = tuple[Tensor, Tensor]
 DEFAULT_SCREEN_THR = 0.2
 _POOLED_ELEMENTS_ON_CPU = 48_000_000
 _POOLED_ELEMENTS_ON_GPU = 128_000_000
+_FEWEST_CHANNELS = 16  # Crops of pixels have only 3, but the first layer makes them this many times their area.
 
 
 def pooled_slices(extractor: MultiContextRoIExtractor, feats: Sequence[Tensor], rois: Tensor) -> Iterator[Tensor]:
@@ -24,7 +25,8 @@ def pooled_slices(extractor: MultiContextRoIExtractor, feats: Sequence[Tensor], 
     maps = extractor.prepare(feats)
     height, width = extractor.roi_layers[0].output_size
     budget = _POOLED_ELEMENTS_ON_CPU if rois.device.type == "cpu" else _POOLED_ELEMENTS_ON_GPU
-    for part in even_split(rois, budget // (extractor.num_contexts * extractor.out_channels * height * width)):
+    channels = max(extractor.out_channels, _FEWEST_CHANNELS)
+    for part in even_split(rois, budget // (extractor.num_contexts * channels * height * width)):
         yield extractor.pool(maps, part)
 
 

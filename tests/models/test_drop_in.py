@@ -1,0 +1,86 @@
+import copy
+
+import pytest
+import torch
+from mmdet.registry import MODELS
+from mmengine.hub import get_config
+
+from mmdet_gbd import GBDError
+from mmdet_gbd.apis.benchmark.workloads import random_batch
+from mmdet_gbd.apis.config import load_config
+from mmdet_gbd.compat.checkpoints import read_checkpoint
+from mmdet_gbd.engine import verify_checkpoint
+
+KINDS = ["faster", "mask", "cascade"]
+SMALL = {
+    "model.backbone.init_cfg": None,
+    "model.backbone.depth": 18,
+    "model.neck.in_channels": [64, 128, 256, 512],
+    "model.test_cfg.rpn.max_per_img": 20,
+    "model.test_cfg.rcnn.score_thr": 0.0,
+    "model.test_cfg.rcnn.max_per_img": 8,
+}
+
+
+def predict(model, batch):
+    with torch.no_grad():
+        return model.eval().test_step(copy.deepcopy(batch))[0].pred_instances
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_stock_checkpoint_loads_whole_and_detects_the_same(kind, device):
+    stock_cfg = load_config(get_config(f"mmdet::{kind}_rcnn/{kind}-rcnn_r50_fpn_1x_coco.py"), SMALL)
+    stock = MODELS.build(stock_cfg.model).to(device)
+    ours = MODELS.build(load_config(f"{kind}_rcnn_gbd_r50_fpn_coco", SMALL).model).to(device)
+    ours.init_weights()
+    verify_checkpoint({"state_dict": stock.state_dict()}, "stock.pth", ours, ())
+    missing, unexpected = ours.load_state_dict(stock.state_dict(), strict=False)
+    assert not unexpected
+    assert all(key.startswith("roi_head.gbd.") for key in missing)
+
+    batch = random_batch(stock, 1, (96, 128), 0)
+    expected, actual = predict(stock, batch), predict(ours, batch)
+    assert len(expected) == 8
+    assert ("masks" in expected) == (kind == "mask")
+    for name, values in expected.items():
+        assert torch.equal(actual[name], values)
+
+    for name, weight in ours.named_parameters():
+        if name.endswith("share"):
+            torch.nn.init.constant_(weight, 0.5)
+    assert not torch.equal(predict(ours, batch).scores, expected.scores)
+    with pytest.raises(GBDError, match="is missing"):
+        verify_checkpoint({k: v for k, v in ours.state_dict().items() if k != missing[0]}, "part.pth", ours, ())
+
+
+def short_run_on(folder):
+    options = [f"{key}={value}".replace(" ", "") for key, value in SMALL.items()]
+    for split in ("train", "val", "test"):
+        resize = f"{split}_dataloader.dataset.pipeline.{2 if split == 'train' else 1}.scale=(160,96)"
+        loader = f"{split}_dataloader"
+        options += [resize, f"{loader}.num_workers=0", f"{loader}.persistent_workers=False"]
+    options += ["train_dataloader.dataset.indices=2", "train_cfg.max_epochs=1"]
+    return ["--data", folder, "--cfg-options", *options]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_short_run_trains_only_the_new_parts_and_evaluates(kind, cli, real_data, tmp_path):
+    config, stages = f"{kind}_rcnn_gbd_r50_fpn_coco", ["rcnn.0", "rcnn.1", "rcnn.2"] if kind == "cascade" else ["rcnn"]
+    weights = MODELS.build(load_config(config, SMALL).model).state_dict()
+    stock = {key: value for key, value in weights.items() if ".gbd." not in key}
+    torch.save({"state_dict": stock}, tmp_path / "stock.pth")
+    (tmp_path / "mine.py").write_text(
+        f"_base_ = 'mmdet_gbd::gbd/{config}.py'\n"
+        f"load_from = {str(tmp_path / 'stock.pth')!r}\n"
+        "custom_hooks = [dict(type='TrainOnlyHook')]\n"
+    )
+    few = [f"model.train_cfg.{stage}.sampler.num=8" for stage in stages]
+    status, out, err = cli(
+        "train", tmp_path / "mine.py", "--work-dir", tmp_path, *short_run_on(real_data / "coco"), *few
+    )
+    assert status == 0, err
+    assert "coco/bbox_mAP" in out
+    assert ("coco/segm_mAP" in out) == (kind == "mask")
+    trained = read_checkpoint(tmp_path / "epoch_1.pth")["state_dict"]
+    assert all(torch.equal(trained[key], value) for key, value in stock.items())
+    assert all(value.any() for key, value in trained.items() if key.endswith("share"))
