@@ -11,6 +11,7 @@ from mmengine.config import Config, DictAction
 from mmdet_gbd import GBDError, register_all
 from mmdet_gbd.datasets import apply_data
 from mmdet_gbd.files import shipped_config
+from mmdet_gbd.proposals import apply_source
 
 
 def parse_options(pairs: Sequence[str]) -> dict[str, Any]:
@@ -39,6 +40,7 @@ def load_config(
         cfg.merge_from_dict(dict(options or {}))
     else:
         apply_data(cfg, data, options)
+    apply_source(cfg)
     return cfg
 
 

@@ -164,7 +164,7 @@ class _Convolution(torch.autograd.Function):
         ctx.save_for_backward(maps, weight)
         ctx.plan = plan
         with torch.autocast("cpu", enabled=False):
-            return _convolve(plan, maps, weight, bias)
+            return _convolve(plan, maps, weight, bias).detach()  # As a view, it could not be changed in place.
 
     @staticmethod
     @torch.autograd.function.once_differentiable

@@ -1,0 +1,1 @@
+"""Timing our implementation against a baseline, in turn, in one run."""

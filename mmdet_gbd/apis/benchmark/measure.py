@@ -1,0 +1,97 @@
+"""Latency, memory and arithmetic of several ways to do one piece of work."""
+
+import math
+import statistics
+import time
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from itertools import accumulate
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils.flop_counter import FlopCounterMode
+
+from mmdet_gbd.ops.runtime import keep_freed_memory, matmul
+
+_SHORTEST_SAMPLE = 0.2  # Seconds. Quicker work is repeated within each sample.
+
+
+@dataclass
+class Contender:
+    """`run` does the work once; `resident` are the tensors that it holds between runs, such as its weights."""
+
+    name: str
+    run: Callable[[], Any]
+    resident: Iterable[Tensor]
+    dtype: torch.dtype
+    seconds: list[float] = field(default_factory=list)
+    peak_bytes: int = 0
+    flops: int = 0
+
+    @property
+    def latency(self) -> float:
+        return statistics.median(self.seconds)
+
+
+def _time(run: Callable[[], Any], device: torch.device) -> float:
+    start, runs = time.perf_counter(), 0
+    while time.perf_counter() - start < _SHORTEST_SAMPLE:
+        run()
+        runs += 1
+        if device.type == "cuda":
+            torch.cuda.synchronize(device)
+    return (time.perf_counter() - start) / runs
+
+
+def _peak_allocation(run: Callable[[], Any], device: torch.device) -> int:
+    """The most tensor memory that `run` adds. The process's own size would count the other contenders too."""
+    if device.type == "cuda":
+        torch.cuda.reset_peak_memory_stats(device)
+        before = torch.cuda.memory_allocated(device)
+        run()
+        return torch.cuda.max_memory_allocated(device) - before
+    with torch.autograd.profiler.profile(profile_memory=True, use_kineto=True) as profile:
+        run()
+    changes = sorted((event for event in profile.kineto_results.events() if event.name() == "[memory]"), key=_start)  # type: ignore[union-attr]
+    return max(accumulate(event.nbytes() for event in changes), default=0)
+
+
+def _start(event: Any) -> int:
+    return event.start_ns() if hasattr(event, "start_ns") else event.start_us()
+
+
+def _linear_flops(left: torch.Size, right: torch.Size, *args: Any, **kwargs: Any) -> int:
+    return 2 * math.prod(left) * right[0]
+
+
+def _inspect(contender: Contender, device: torch.device) -> None:
+    mapping = {torch.ops.mkldnn._linear_pointwise: _linear_flops} if torch.backends.mkldnn.is_available() else {}
+    resident = sum(tensor.nbytes for tensor in contender.resident)
+    with FlopCounterMode(display=False, custom_mapping=mapping) as counter:
+        contender.peak_bytes = resident + _peak_allocation(contender.run, device)
+    contender.flops = counter.get_total_flops()
+
+
+def race(contenders: Sequence[Contender], device: torch.device, repeats: int) -> None:
+    """Fill in the figures. The run that counts memory and FLOPs is the warm-up, and then the contenders take turns."""
+    keep_freed_memory()  # For the baseline too.
+    for contender in contenders:
+        _inspect(contender, device)
+    for _ in range(repeats):
+        for contender in contenders:
+            contender.seconds.append(_time(contender.run, device))
+
+
+def matrix_peak(device: torch.device, dtype: torch.dtype) -> float:
+    """The best FLOP/s that the device shows on a large matrix product or convolution."""
+    size = 8192 if device.type == "cuda" else 1024
+    square = torch.randn(size, size, device=device, dtype=dtype)
+    multiply = matmul if device.type == "cpu" and dtype == torch.float32 else torch.matmul
+    maps = torch.randn(size // 128, 32, 32, 256, device=device, dtype=dtype).permute(0, 3, 1, 2)
+    filters = torch.randn(256, 3, 3, 256, device=device, dtype=dtype).permute(0, 3, 1, 2)
+    trials = [
+        (2 * size**3, lambda: multiply(square, square)),
+        (2 * maps.numel() * 256 * 9, lambda: torch.conv2d(maps, filters, padding=1)),
+    ]
+    return max(flops / _time(run, device) for flops, run in trials * 2)
