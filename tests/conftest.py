@@ -1,3 +1,4 @@
+import logging
 import os
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import mmdet_gbd
 from mmdet_gbd.cli import main
 
 mmdet_gbd.register_all()
+logging.raiseExceptions = False  # MMEngine's loggers outlive the captured streams of earlier tests.
 settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
 
@@ -54,3 +56,30 @@ def cli(capsys):
         return status, *capsys.readouterr()
 
     return run
+
+
+@pytest.fixture
+def fast_bfloat16():
+    from mmdet_gbd.apis.devices import choose_device
+
+    try:
+        choose_device(amp=True)
+    except mmdet_gbd.GBDError as error:
+        pytest.skip(str(error))
+
+
+@pytest.fixture
+def demo_config(tmp_path, monkeypatch):
+    """The demo's GBD config, cut to one epoch of eight generated images, in a folder that is the current one."""
+    from mmdet_gbd.datasets.demo import write_demo_data
+
+    monkeypatch.chdir(tmp_path)
+    write_demo_data(tmp_path / "work_dirs/demo/data", train=8, val=5)
+    path = tmp_path / "tiny.py"
+    path.write_text(
+        "_base_ = 'mmdet_gbd::demo/fast_rcnn_gbd.py'\n"
+        "train_cfg = dict(max_epochs=1)\n"
+        "param_scheduler = []\n"
+        "default_hooks = dict(logger=dict(interval=1))\n"
+    )
+    return path

@@ -1,0 +1,90 @@
+import pickle
+import re
+from pathlib import Path
+
+import pytest
+import torch
+
+from mmdet_gbd.compat.checkpoints import read_checkpoint
+
+WORK = Path("work_dirs/tiny")
+
+
+def steps(output):
+    return re.findall(r"Epoch\(train\) +\[(\d+)\]\[(\d+)/", output)
+
+
+def one_line_error(result):
+    status, _, err = result
+    assert status == 1
+    assert "Traceback" not in err
+    (line,) = [line for line in err.splitlines() if line.startswith("error: ")]
+    return line
+
+
+def test_train_resume_and_test(cli, demo_config, tmp_path):
+    status, out, err = cli("train", demo_config, "--resume")
+    assert (status, steps(out)) == (0, [("1", "1"), ("1", "2")]), err
+    assert "recall" in next(WORK.glob("*/*.log")).read_text().lower()
+
+    # As if the run had been killed while writing the next one, and someone had put a program in the first.
+    (WORK / "epoch_2.pth").write_bytes((WORK / "epoch_1.pth").read_bytes()[:9999])
+    checkpoint = read_checkpoint(WORK / "epoch_1.pth")
+    checkpoint["meta"]["config"] = "open('ran', 'w').close()"
+    torch.save(checkpoint, WORK / "epoch_1.pth")
+    status, out, err = cli("train", demo_config, "--resume", "--cfg-options", "train_cfg.max_epochs=2")
+    assert (status, steps(out)) == (0, [("2", "1"), ("2", "2")]), err
+    assert not Path("ran").exists()
+    assert read_checkpoint(WORK / "epoch_2.pth")["meta"]["dataset_meta"]["classes"] == ("rabbit ears", "costume ears")
+
+    status, out, err = cli(
+        "test", WORK / "tiny.py", WORK / "epoch_2.pth", "--out", "r.pkl", "--show-dir", tmp_path / "s"
+    )
+    assert status == 0, err
+    assert re.search(r"coco/bbox_mAP: .*images_per_second: \d", out)
+    assert len(pickle.loads(Path("r.pkl").read_bytes())) == len(list((tmp_path / "s").iterdir())) == 5
+
+
+def test_amp_and_auto_scale_lr(cli, demo_config, fast_bfloat16):
+    status, out, err = cli("train", demo_config, "--amp", "--auto-scale-lr")
+    assert status == 0, err
+    assert "AmpOptimWrapper" in out
+    assert "lr: 4.0000e-03" in out  # Four images a step, where the base has two
+    status, out, err = cli("test", demo_config, WORK / "epoch_1.pth", "--amp")
+    assert status == 0, err
+    assert "coco/bbox_mAP" in out
+
+
+def test_a_checkpoint_that_does_not_fit_is_refused(cli, demo_config):
+    assert cli("train", demo_config)[0] == 0
+    test = ("test", demo_config, WORK / "epoch_1.pth", "--cfg-options")
+    Path("swapped.py").write_text(
+        "_base_ = 'tiny.py'\n"
+        "test_dataloader = dict(dataset=dict(metainfo=dict(classes=('costume ears', 'rabbit ears'))))"
+    )
+    assert "epoch_1.pth: made for other classes" in one_line_error(cli("test", "swapped.py", WORK / "epoch_1.pth"))
+    assert "blocks.1" in one_line_error(cli(*test, "model.roi_head.bbox_head.block.num_blocks=2"))
+
+
+def test_a_non_finite_loss_names_the_images_and_saves_nothing(cli, demo_config):
+    message = one_line_error(cli("train", demo_config, "--cfg-options", "optim_wrapper.optimizer.lr=1e30"))
+    assert "Step 2 gave a non-finite" in message
+    assert len(re.findall(r"train/\d{4}\.png", message)) == 4
+    assert not list(WORK.glob("*.pth"))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["train", "fast_rcnn_gbd_bninception_cocoa"], "Did you mean fast_rcnn_gbd_bninception_coco?"),
+        (["train", "fast_rcnn_gbd_bninception_coco"], "data/coco"),
+        (["train", "tiny.py", "--cfg-options", "lr"], "expected KEY=VALUE"),
+        (["train", "tiny.py", "--resume", "gone.pth"], "gone.pth: no such checkpoint"),
+        (["train", "tiny.py", "--cfg-options", "model.roi_head.bbox_head.clases=3"], "clases"),
+        (["test", "tiny.py", "gone.pth"], "gone.pth: no such checkpoint"),
+        (["test", "tiny.py", "tiny.py"], "not a checkpoint"),
+        (["test", "tiny.py", "tiny.py", "--out", "r.json"], "must end in .pkl"),
+    ],
+)
+def test_mistakes_print_one_message(arguments, message, cli, demo_config):
+    assert message in one_line_error(cli(*arguments))

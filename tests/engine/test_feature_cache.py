@@ -1,0 +1,71 @@
+import pytest
+import timm.models
+import torch
+from PIL import Image
+
+from mmdet_gbd.apis.config import load_config
+from mmdet_gbd.apis.runs import train
+from mmdet_gbd.engine.feature_store import FeatureStore
+
+on_cpu = pytest.mark.skipif(torch.cuda.is_available(), reason="features are cached only in runs on the CPU")
+FROZEN = {
+    "model.backbone.frozen": True,
+    "optim_wrapper.optimizer.type": "SGD",
+    "val_cfg": None,
+    "val_dataloader": None,
+    "val_evaluator": None,
+}
+
+
+@pytest.fixture
+def run(demo_config, monkeypatch, tmp_path):
+    """Trains, and gives the number of images that went through the backbone and the trained weights."""
+    monkeypatch.setenv("GBD_CACHE", str(tmp_path / "cache"))
+    images, forward = [], timm.models.FeatureListNet.forward
+    monkeypatch.setattr(timm.models.FeatureListNet, "forward", lambda net, x: images.append(len(x)) or forward(net, x))
+
+    def run(options, amp=False):
+        images.clear()
+        runner = train(load_config(demo_config, {**FROZEN, **options}), amp=amp)
+        return sum(images), runner.model.state_dict()
+
+    return run
+
+
+@on_cpu
+def test_features_are_reused_flips_included_and_change_nothing(run):
+    computed, first = run({"train_cfg.max_epochs": 4})
+    assert 8 < computed <= 16
+    assert run({"train_cfg.max_epochs": 4})[0] == 0
+    computed, uncached = run({"train_cfg.max_epochs": 4, "default_hooks.feature_cache.max_gb": 0})
+    assert computed == 32
+    torch.testing.assert_close(first, uncached, atol=1e-4, rtol=0)
+
+
+@on_cpu
+def test_stale_features_are_never_used(run, tmp_path):
+    fixed = {"train_dataloader.dataset.pipeline.2.prob": 0.0}
+    assert run(fixed)[0] == 8
+    Image.open(picture := tmp_path / "work_dirs/demo/data/train/0001.png").point(lambda v: v // 2).save(picture)
+    assert run(fixed)[0] == 1
+    assert run({**fixed, "randomness.seed": 1})[0] == 8  # Other backbone weights
+    assert run({**fixed, "model.data_preprocessor.std": [60, 60, 60]})[0] == 8
+    assert run({**fixed, "model.backbone.frozen": False})[0] == 8
+
+
+def test_the_store_stays_within_its_size_and_keeps_what_this_run_uses(tmp_path):
+    levels = [torch.randn(250)]
+    old = FeatureStore(tmp_path, 3500)
+    for key in "abcde":
+        old.put(key, levels)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["a", "b", "c"]
+    new = FeatureStore(tmp_path, 3500)
+    assert torch.equal(new.get("a")[0], levels[0])
+    for key in "xyz":
+        new.put(key, levels)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["a", "x", "y"]
+
+
+def test_a_damaged_file_is_a_miss(tmp_path):
+    (tmp_path / "a").write_bytes(b"half a file")
+    assert FeatureStore(tmp_path, 3500).get("a") is None

@@ -1,0 +1,71 @@
+import pytest
+import torch
+from mmdet.registry import MODELS
+
+from mmdet_gbd import config_path
+from mmdet_gbd.apis.benchmark.baselines import plain_detector
+from mmdet_gbd.apis.benchmark.workloads import random_batch
+from mmdet_gbd.apis.config import load_config
+from mmdet_gbd.models.roi_heads import screening
+from tests.helpers import random_rois, relative_error
+
+
+@pytest.fixture
+def detector(device):
+    return MODELS.build(load_config(config_path("demo/fast_rcnn_gbd.py")).model).to(device)
+
+
+def losses_of(detector, batch):
+    return detector(**detector.data_preprocessor(batch, True), mode="loss")
+
+
+@pytest.mark.parametrize("empty", [[], ["gt_instances"], ["proposals"], ["gt_instances", "proposals"]])
+def test_every_weight_gets_a_gradient_without_objects_or_proposals(detector, empty):
+    batch = random_batch(detector, 2, (64, 64), 10)
+    for sample in batch["data_samples"]:
+        for name in empty:
+            setattr(sample, name, getattr(sample, name)[:0])
+    loss, _ = detector.parse_losses(losses_of(detector, batch))
+    loss.backward()
+    assert loss.isfinite()
+    assert [name for name, weight in detector.named_parameters() if weight.grad is None] == []
+
+
+def test_the_callers_proposals_are_left_alone(detector):
+    data = detector.data_preprocessor(random_batch(detector, 1, (64, 64), 10), True)
+    detector(**data, mode="loss")
+    assert data["data_samples"][0].proposals.keys() == ["bboxes"]
+
+
+def test_the_screen_trains_nothing_but_itself(detector):
+    losses = losses_of(detector, random_batch(detector, 1, (64, 64), 10))
+    (losses["screen_loss_cls"] + losses["screen_loss_bbox"]).backward()
+    assert all((weight.grad is not None) == (".screen." in name) for name, weight in detector.named_parameters())
+
+
+def test_an_image_without_proposals_has_no_detections(detector):
+    batch = random_batch(detector, 2, (64, 64), 10)
+    batch["data_samples"][0].proposals = batch["data_samples"][0].proposals[:0]
+    with torch.no_grad():
+        assert [len(sample.pred_instances) > 0 for sample in detector.eval().test_step(batch)] == [False, True]
+
+
+@torch.no_grad()
+def test_screened_regions_keep_their_cheap_prediction_and_the_rest_are_exact(detector, device, monkeypatch):
+    head, feats = detector.eval().roi_head, [torch.randn(2, 64, 32, 32, device=device)]
+    rois = random_rois(41, 2, 64, 64, device)
+    exact = plain_detector(detector).roi_head._bbox_forward(feats, rois)
+    cheap = dict(zip(exact, head.screen(feats, rois), strict=True))
+    foreground = 1 - cheap["cls_score"].softmax(1)[:, -1]
+    between = foreground.unique()[-20:-18].mean().item()
+    monkeypatch.setattr(screening, "_POOLED_ELEMENTS_ON_CPU", 6 * 4 * 16 * 49)
+    monkeypatch.setattr(screening, "_POOLED_ELEMENTS_ON_GPU", 6 * 4 * 16 * 49)
+    seen = []
+    head.bbox_head.register_forward_pre_hook(lambda _, inputs: seen.append(len(inputs[0])))
+    for threshold, count in ((0, 41), (between, (foreground > between).sum()), (1.1, 0)):
+        seen.clear()
+        head.test_cfg.screen_thr = threshold
+        for name, values in head._bbox_forward(feats, rois).items():
+            assert relative_error(values, exact[name].where(foreground[:, None] >= threshold, cheap[name])) < 1e-4
+        assert sum(seen) == count
+        assert max(seen, default=0) <= 6
