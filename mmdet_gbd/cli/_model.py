@@ -1,0 +1,29 @@
+"""The arguments of the commands that run a trained model."""
+
+import argparse
+from typing import TYPE_CHECKING
+
+from mmdet_gbd.cli._options import CONFIG_HELP, add_cfg_options, config_from
+
+if TYPE_CHECKING:
+    from mmdet_gbd.apis.inference import Detector
+
+
+def add_model_arguments(parser: argparse.ArgumentParser, on_any_device: bool = True) -> None:
+    """Add the options that `detector_from` reads."""
+    parser.add_argument("--config", required=True, help=CONFIG_HELP)
+    parser.add_argument("--weights", required=True, help="a checkpoint file or URL; the classes are taken from it")
+    add_cfg_options(parser)
+    if on_any_device:
+        parser.add_argument("--device", help="such as cpu or cuda:1 (default: a GPU if there is one)")
+        parser.add_argument("--amp", action="store_true", help="mixed precision")
+    else:
+        parser.set_defaults(device="cpu", amp=False)
+
+
+def detector_from(args: argparse.Namespace) -> "Detector":
+    from mmdet_gbd.apis.inference import Detector
+    from mmdet_gbd.ops.runtime import keep_freed_memory
+
+    keep_freed_memory()
+    return Detector(config_from(args), args.weights, args.device, args.amp)

@@ -1,0 +1,27 @@
+"""Detect objects in pictures, folders and videos."""
+
+import argparse
+import signal
+
+from mmdet_gbd.cli._model import add_model_arguments, detector_from
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("inputs", nargs="+", metavar="INPUT", help="a picture, a video, or a folder of them")
+    add_model_arguments(parser)
+    parser.add_argument("--out-dir", required=True, metavar="DIR", help="for predictions.json and the drawings")
+    parser.add_argument("--score-thr", type=float, default=0.3, metavar="T", help="lowest score kept (default: 0.3)")
+    parser.add_argument("--no-draw", dest="draw", action="store_false", help="write only predictions.json")
+
+
+def run(args: argparse.Namespace) -> int:
+    from mmdet_gbd.apis.detect import detect_files
+
+    detector = detector_from(args)
+    usual = signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that `kill` keeps the results so far too.
+    try:
+        outcome = detect_files(detector, args.inputs, args.out_dir, args.score_thr, args.draw)
+    finally:
+        signal.signal(signal.SIGTERM, usual)
+    print(outcome)
+    return 1 if outcome.errors else 0
