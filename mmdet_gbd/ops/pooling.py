@@ -31,7 +31,7 @@ class RoIPool(nn.Module):
         return torchvision.ops.roi_pool(wide, rois.to(wide.dtype), self.output_size, self.spatial_scale).to(maps.dtype)
 
 
-def _bin_cells(ends: Tensor, size: int, extent: int) -> tuple[Tensor, Tensor]:
+def bin_cells(ends: Tensor, size: int, extent: int) -> tuple[Tensor, Tensor]:
     """(N, 2) box ends on the map, along one axis, to each bin's first cell and cell count, both (N, S)."""
     ends = (ends.double().abs() + 0.5).floor().copysign(ends).to(ends.dtype)  # C rounds halves away from zero.
     start, length = ends[:, :1], (ends[:, 1:] - ends[:, :1] + 1).clamp(min=1)
@@ -46,8 +46,8 @@ def _max_by_tables(maps: Tensor, rois: Tensor, size: int, scale: float) -> Tenso
     Gives None where the bins are too few to pay for the tables.
     """
     _, channels, height, width = maps.shape
-    top, rows = _bin_cells(rois[:, 2::2] * scale, size, height)
-    left, columns = _bin_cells(rois[:, 1::2] * scale, size, width)
+    top, rows = bin_cells(rois[:, 2::2] * scale, size, height)
+    left, columns = bin_cells(rois[:, 1::2] * scale, size, width)
     kinds = (rows[:, :, None] * (width + 1) + columns[:, None, :]).flatten()
     corners = ((rois[:, :1].long() * height + top)[:, :, None] * width + left[:, None, :]).flatten()
     present, counts = kinds.unique(return_counts=True)
