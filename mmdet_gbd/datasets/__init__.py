@@ -5,7 +5,17 @@ from mmdet_gbd.datasets.check import check_config
 from mmdet_gbd.datasets.coco import GBDCocoDataset
 from mmdet_gbd.datasets.configs import SPLITS, config_classes
 from mmdet_gbd.datasets.folder import apply_data
+from mmdet_gbd.datasets.ilsvrc import ILSVRCDataset
 from mmdet_gbd.datasets.report import Report
 from mmdet_gbd.datasets.voc import GBDVOCDataset
 
-__all__ = ["SPLITS", "GBDCocoDataset", "GBDVOCDataset", "Report", "apply_data", "check_config", "config_classes"]
+__all__ = [
+    "SPLITS",
+    "GBDCocoDataset",
+    "GBDVOCDataset",
+    "ILSVRCDataset",
+    "Report",
+    "apply_data",
+    "check_config",
+    "config_classes",
+]

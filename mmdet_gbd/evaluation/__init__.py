@@ -2,6 +2,7 @@
 
 import mmdet_gbd.compat.ready  # noqa: F401
 from mmdet_gbd.evaluation.coco import GBDCocoMetric
+from mmdet_gbd.evaluation.ilsvrc import ILSVRCMetric
 from mmdet_gbd.evaluation.voc import GBDVOCMetric
 
-__all__ = ["GBDCocoMetric", "GBDVOCMetric"]
+__all__ = ["GBDCocoMetric", "GBDVOCMetric", "ILSVRCMetric"]

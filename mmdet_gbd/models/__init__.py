@@ -2,19 +2,26 @@
 
 import mmdet_gbd.compat.ready  # noqa: F401
 from mmdet_gbd.models.backbones.bninception import BNInception
+from mmdet_gbd.models.backbones.pixels import Pixels
 from mmdet_gbd.models.backbones.timm_backbone import TimmBackbone
 from mmdet_gbd.models.bbox_heads.fc_tail import FCTail
 from mmdet_gbd.models.bbox_heads.gbd_bbox_head import GBDBBoxHead
 from mmdet_gbd.models.necks.gated_bidirectional import GatedBiDirectionalNeck
 from mmdet_gbd.models.roi_extractors.multi_context import MultiContextRoIExtractor
+from mmdet_gbd.models.roi_extractors.multi_region import MultiRegionRoIExtractor
+from mmdet_gbd.models.roi_heads.drop_in import GBDCascadeRoIHead, GBDStandardRoIHead
 from mmdet_gbd.models.roi_heads.gbd_roi_head import GBDRoIHead
 
 __all__ = [
     "BNInception",
     "FCTail",
     "GBDBBoxHead",
+    "GBDCascadeRoIHead",
     "GBDRoIHead",
+    "GBDStandardRoIHead",
     "GatedBiDirectionalNeck",
     "MultiContextRoIExtractor",
+    "MultiRegionRoIExtractor",
+    "Pixels",
     "TimmBackbone",
 ]

@@ -1,0 +1,7 @@
+_base_ = [
+    "../_base_/models/fast_rcnn_gbd_bninception.py",
+    "../_base_/datasets/ilsvrc.py",
+    "../_base_/schedules/sgd_120k.py",
+]
+
+model = dict(roi_head=dict(bbox_head=dict(num_classes=200)))
