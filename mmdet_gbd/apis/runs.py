@@ -1,6 +1,7 @@
 """Training and testing with MMEngine's runner."""
 
 import copy
+from collections.abc import Sequence
 from pathlib import Path
 
 import torch
@@ -12,6 +13,8 @@ from mmengine.dist import is_distributed
 from mmengine.logging import print_log
 from mmengine.runner import Runner
 
+from mmdet_gbd.apis.combining import CombineHook, augment_test_data
+from mmdet_gbd.apis.devices import choose_device
 from mmdet_gbd.datasets import check_config, config_classes
 from mmdet_gbd.engine import FiniteLossHook, ThroughputHook
 from mmdet_gbd.engine.hooks import CheckpointMatchHook
@@ -58,7 +61,13 @@ def train(cfg: Config, amp: bool = False, resume: str | None = None, auto_scale_
 
 
 def evaluate(
-    cfg: Config, checkpoint: str, amp: bool = False, out: str | None = None, show_dir: str | None = None
+    cfg: Config,
+    checkpoint: str,
+    amp: bool = False,
+    out: str | None = None,
+    show_dir: str | None = None,
+    tta: bool = False,
+    average_with: Sequence[tuple[Config, str]] = (),
 ) -> dict[str, float]:
     """Score a checkpoint on the config's test split, and return the metrics with `images_per_second`.
 
@@ -68,6 +77,8 @@ def evaluate(
         amp: mixed precision.
         out: a `.pkl` file for the predictions, in MMDetection's format.
         show_dir: a folder for drawings. As in MMDetection, a relative one goes under the run's log folder.
+        tta: merge the detections from flips and scales by box voting, as the config's `tta` entry says.
+        average_with: the config and checkpoint of other models, which score this one's proposals too.
     """
     cfg = _with_work_dir(cfg)
     if out is not None and not out.endswith((".pkl", ".pickle")):
@@ -76,14 +87,17 @@ def evaluate(
         raise GBDError(f"{checkpoint}: no such checkpoint file.")
     cfg.load_from, cfg.resume = checkpoint, False
     if amp:
-        _require_fast_half_precision()
+        choose_device(amp=True)
         cfg.test_cfg.fp16 = True
     if show_dir is not None:
         drawing = {"type": "DetVisualizationHook", "draw": True, "test_out_dir": show_dir}
         cfg.merge_from_dict({"default_hooks.visualization": drawing})
+    if tta:
+        augment_test_data(cfg)
 
     runner = _build_runner(cfg, ("test",))
     runner.register_hook(CheckpointMatchHook(config_classes(cfg, "test")))
+    runner.register_hook(CombineHook(cfg, tta, average_with))
     runner.register_hook(ThroughputHook())
     if out is not None:
         runner.test_evaluator.metrics.append(DumpDetResults(out_file_path=out))
@@ -96,14 +110,8 @@ def _with_work_dir(cfg: Config) -> Config:
     return cfg
 
 
-def _require_fast_half_precision() -> None:
-    if get_device() == "cpu" and not torch.ops.mkldnn._is_mkldnn_bf16_supported():
-        raise GBDError("--amp: this CPU has no bfloat16 support, and emulating it is far slower than float32.")
-
-
 def _train_in_mixed_precision(cfg: Config) -> None:
-    _require_fast_half_precision()
-    if get_device() == "cpu":
+    if choose_device(amp=True).type == "cpu":
         cfg.optim_wrapper.type = "CpuAmpOptimWrapper"
         for gpu_only in ("loss_scale", "dtype"):
             cfg.optim_wrapper.pop(gpu_only, None)
@@ -113,13 +121,16 @@ def _train_in_mixed_precision(cfg: Config) -> None:
 
 def _build_runner(cfg: Config, splits: tuple[str, ...]) -> Runner:
     report = check_config(cfg, splits)
-    prepare_proposals(cfg, splits)
+    recalls = prepare_proposals(cfg, splits)
     if get_device() == "cpu":
         keep_freed_memory()
         if cfg.get("launcher", "none") != "none":
             _distribute_on_cpu(cfg)
-    runner = RUNNERS.build(cfg) if "runner_type" in cfg else Runner.from_cfg(cfg)
-    runner.logger.info(f"Data:\n{report.table()}")
+    try:
+        runner = RUNNERS.build(cfg) if "runner_type" in cfg else Runner.from_cfg(cfg)
+    except (TypeError, KeyError, AssertionError) as error:  # How MMEngine reports a misspelt name or argument
+        raise GBDError(f"{cfg.filename}: cannot be built: {type(error).__name__} ({error})") from error
+    runner.logger.info("\n".join(["Data:", report.table(), *recalls]))
     return runner
 
 
