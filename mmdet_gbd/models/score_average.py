@@ -45,7 +45,7 @@ class ScoreAverage(nn.Module):
 
     def __init__(self, members: Sequence[TwoStageDetector]) -> None:
         super().__init__()
-        self.members = nn.ModuleList(members)
+        self.members: Any = nn.ModuleList(members)
         self.test_cfg = members[0].test_cfg
 
     def test_step(self, data: dict[str, Any]) -> SampleList:

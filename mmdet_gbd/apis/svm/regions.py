@@ -47,7 +47,8 @@ def collect_regions(cfg: Config, model: Any, limit: int) -> Regions:
     if not chosen:
         raise GBDError(f"{cfg.filename}: the training images hold no object to fit on.")
     generator = torch.Generator().manual_seed(0)
-    parts = [_image_regions(model, *image, generator) for image in tqdm(chosen, "Features", unit="image", delay=2)]
+    progress = tqdm(chosen, "Features", unit="image", delay=2)
+    parts = [_image_regions(model, dataset, index, generator) for dataset, index in progress]
     first, second, *rest = zip(*parts, strict=True)
     features = np.concatenate(first)
     same = all(a is b for a, b in zip(first, second, strict=True))
