@@ -14,14 +14,12 @@ from typing import Any
 import cv2
 import numpy as np
 import torch
-from mmdet.models import AnchorHead, BBoxHead, SingleRoIExtractor
 from mmdet.structures import DetDataSample
 from mmdet.utils import get_test_pipeline_cfg
 from mmengine.config import Config
 from mmengine.dataset import Compose
 from mmengine.registry import DefaultScope
 from torch import Tensor, nn
-from torch.utils._pytree import tree_map_only
 
 from mmdet_gbd.apis.config import load_config
 from mmdet_gbd.apis.devices import choose_device
@@ -30,7 +28,7 @@ from mmdet_gbd.apis.regions import clip_boxes, score_regions, unscreened_head
 from mmdet_gbd.datasets.configs import type_name
 from mmdet_gbd.datasets.images import MAX_PIXELS, read_image
 from mmdet_gbd.errors import GBDError
-from mmdet_gbd.ops.runtime import even_split, widen
+from mmdet_gbd.ops.runtime import even_split
 from mmdet_gbd.proposals import AddProposals
 from mmdet_gbd.proposals.boxes import ranked_boxes
 from mmdet_gbd.proposals.tracking import ORIGINAL_IMAGE
@@ -94,8 +92,6 @@ class Detector:
         self.model = load_model(cfg, weights).to(self.device)
         self.classes: tuple[str, ...] = self.model.dataset_meta["classes"]
         self._steps = _build_pipeline(cfg)
-        if amp:
-            _keep_geometry_in_float32(self.model)
 
     def __call__(self, picture: Picture, score_thr: float = DEFAULT_SCORE_THR) -> Detections:
         """Detect the objects that score at least `score_thr`. A Fast R-CNN makes its proposals as in training."""
@@ -195,19 +191,6 @@ def _build_pipeline(cfg: Config) -> list[Any]:
     loader = {"type": "mmdet.LoadImageFromNDArray", "to_float32": loader.get("to_float32", False)}
     with DefaultScope.overwrite_default_scope(cfg.get("default_scope") or "mmdet"):
         return Compose([loader, *(step for step in steps if not type_name(step).endswith("Annotations"))]).transforms
-
-
-def _keep_geometry_in_float32(model: nn.Module) -> None:
-    """MMDetection's extractor rounds boxes to the features' type, and MMCV's compiled NMS refuses bfloat16 scores."""
-
-    def widened(values: Any) -> Any:
-        return tree_map_only(Tensor, widen, values)
-
-    for module in model.modules():
-        if type(module) is SingleRoIExtractor:
-            module.register_forward_pre_hook(lambda _, given: widened(given))
-        elif isinstance(module, AnchorHead | BBoxHead):
-            module.register_forward_hook(lambda _, __, outputs: widened(outputs))
 
 
 def _checked_boxes(boxes: Any) -> np.ndarray:

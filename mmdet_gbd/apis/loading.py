@@ -17,6 +17,7 @@ from mmdet_gbd.datasets.configs import class_counts, config_classes
 from mmdet_gbd.engine.hooks import verify_checkpoint
 from mmdet_gbd.errors import GBDError
 from mmdet_gbd.models.low_rank import use_factors
+from mmdet_gbd.models.precision import keep_geometry_in_float32
 from mmdet_gbd.proposals.prepare import apply_source, find_steps
 from mmdet_gbd.proposals.source import Settings
 
@@ -49,6 +50,7 @@ def load_model(cfg: Config, weights: str | Path) -> Any:
     if lost := [key for key in unused if key.startswith("roi_head.") and "screen" not in key and "mask" not in key]:
         raise GBDError(f"{name}: does not fit the config's model, which has no place for {lost[0]}.")
     use_factors(model, checkpoint, name)
+    keep_geometry_in_float32(model)
     model.cfg, model.dataset_meta = cfg, {"classes": classes}
     return model.eval()
 

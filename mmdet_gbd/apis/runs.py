@@ -20,6 +20,7 @@ from mmdet_gbd.engine import FiniteLossHook, ThroughputHook
 from mmdet_gbd.engine.hooks import CheckpointMatchHook
 from mmdet_gbd.engine.resume import last_whole_checkpoint
 from mmdet_gbd.errors import GBDError
+from mmdet_gbd.models.precision import keep_geometry_in_float32
 from mmdet_gbd.ops.runtime import keep_freed_memory
 from mmdet_gbd.proposals import prepare_proposals
 
@@ -130,6 +131,7 @@ def _build_runner(cfg: Config, splits: tuple[str, ...]) -> Runner:
         runner = RUNNERS.build(cfg) if "runner_type" in cfg else Runner.from_cfg(cfg)
     except (TypeError, KeyError, AssertionError) as error:  # How MMEngine reports a misspelt name or argument
         raise GBDError(f"{cfg.filename}: cannot be built: {type(error).__name__} ({error})") from error
+    keep_geometry_in_float32(runner.model)
     runner.logger.info("\n".join(["Data:", report.table(), *recalls]))
     return runner
 

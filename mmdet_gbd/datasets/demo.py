@@ -27,7 +27,7 @@ def _scene(random: np.random.Generator) -> tuple[Image.Image, list[int], int]:
     for left, top, width, height in random.integers((0, 0, 8, 8), (_SIDE, _SIDE, 40, 40), (5, 4)).tolist():
         draw.ellipse((left, top, left + width, top + height), fill=near(*random.integers(40, 200, 3)))
     size = int(random.integers(26, 40))
-    x, y = int(random.integers(12, _SIDE - size - 12)), int(random.integers(2, _SIDE - 2.5 * size))
+    x, y = int(random.integers(12, _SIDE - size - 12)), int(random.integers(2, int(_SIDE - 2.5 * size)))
 
     def oval(left: float, top: float, right: float, bottom: float, fill: tuple[int, ...]) -> None:
         draw.ellipse((x + left * size, y + top * size, x + right * size, y + bottom * size), fill=fill)

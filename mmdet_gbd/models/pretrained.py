@@ -27,6 +27,8 @@ def mismatches(wanted: Mapping[str, Tensor], given: Mapping[str, Tensor]) -> str
 class PretrainedModule(BaseModule):
     """A backbone whose `Pretrained` `init_cfg` must supply every weight, where MMEngine's would only log the gaps."""
 
+    is_init: bool
+
     def fetch_weights(self, source: str) -> Mapping[str, Tensor]:
         checkpoint = CheckpointLoader.load_checkpoint(source, map_location="cpu", logger="current")
         return checkpoint.get("state_dict", checkpoint)

@@ -8,7 +8,6 @@ N maps, T tiles a map, C input channels, O output channels.
 """
 
 import functools
-import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -114,7 +113,7 @@ def best_tile(shape: torch.Size, out_channels: int, direct_speed: float = 1.0) -
         products, filters, call = rows * pairs, 150 * pairs, 6e6
         return points * (products + filters + call + rows * (channels + out_channels) * (points + 110))
 
-    tile = min((tile for tile in itertools.product(_POINTS, repeat=2) if np.prod(tile) <= _MAX_TILE_AREA), key=cost)
+    tile = min(((y, x) for y in _POINTS for x in _POINTS if y * x <= _MAX_TILE_AREA), key=cost)
     return tile if cost(tile) * direct_speed < 0.8 * 9 * pairs * (count * height * width + 100) else None
 
 

@@ -8,6 +8,7 @@ from mmengine.hub import get_config
 from mmdet_gbd import GBDError
 from mmdet_gbd.apis.benchmark.workloads import random_batch
 from mmdet_gbd.apis.config import load_config
+from mmdet_gbd.apis.runs import train
 from mmdet_gbd.compat.checkpoints import read_checkpoint
 from mmdet_gbd.engine import verify_checkpoint
 
@@ -19,6 +20,14 @@ SMALL = {
     "model.test_cfg.rpn.max_per_img": 20,
     "model.test_cfg.rcnn.score_thr": 0.0,
     "model.test_cfg.rcnn.max_per_img": 8,
+}
+ON_DEMO_DATA = {
+    "load_from": None,
+    "min_epoch_images": 0,
+    "model.backbone.init_cfg": None,
+    "model.train_cfg.rcnn.sampler.num": 4,
+    "model.test_cfg.rpn.max_per_img": 4,
+    "train_cfg.max_epochs": 1,
 }
 
 
@@ -84,3 +93,12 @@ def test_a_short_run_trains_only_the_new_parts_and_evaluates(kind, cli, real_dat
     trained = read_checkpoint(tmp_path / "epoch_1.pth")["state_dict"]
     assert all(torch.equal(trained[key], value) for key, value in stock.items())
     assert all(value.any() for key, value in trained.items() if key.endswith("share"))
+
+
+def test_under_autocast_the_stock_heads_keep_their_boxes_in_float32(demo_config, fast_bfloat16):
+    runner = train(load_config("faster_rcnn_gbd_drop_in_r18_voc07", ON_DEMO_DATA, "work_dirs/demo/data"), amp=True)
+    extractor, seen = runner.model.roi_head.bbox_roi_extractor, []
+    extractor.roi_layers[0].register_forward_pre_hook(lambda _, given: seen.append(given[1]))
+    rois = torch.tensor([[0, 601.0, 603, 1001, 1003]], device=runner.model.data_preprocessor.device)
+    extractor([rois.new_zeros(1, 128, 4, 4, dtype=torch.bfloat16)], rois)
+    assert torch.equal(seen[0], rois)

@@ -18,7 +18,8 @@ class PlainNeck(nn.Module):
 
     def __init__(self, source: GatedBiDirectionalNeck) -> None:
         super().__init__()
-        self.blocks: Any = copy.deepcopy(source.blocks)
+        self.blocks = copy.deepcopy(source.blocks)
+        block: Any
         for block in self.blocks:
             if not block.passing.outward.messages:
                 raise GBDError("A block with messages=False has no plain version to compare with.")

@@ -19,6 +19,7 @@ from mmdet_gbd.apis.benchmark.baselines import PlainNeck, plain_detector, stock_
 from mmdet_gbd.apis.benchmark.measure import Contender
 from mmdet_gbd.errors import GBDError
 from mmdet_gbd.models import GatedBiDirectionalNeck
+from mmdet_gbd.models.precision import keep_geometry_in_float32
 
 
 @dataclass(frozen=True)
@@ -80,7 +81,9 @@ def _build(cfg: Config, setup: Setup, proposals: int) -> Any:
         raise GBDError(f"{cfg.filename}: the benchmark needs a detector with a RoI head.")
     if model.test_cfg.get("rpn"):
         model.test_cfg.rpn.update(max_per_img=proposals, nms_pre=max(proposals, model.test_cfg.rpn.nms_pre))
-    return MODELS.build(model).to(setup.device)
+    detector = MODELS.build(model).to(setup.device)
+    keep_geometry_in_float32(detector)
+    return detector
 
 
 def _pass_share(detector: Any, share: float) -> None:
