@@ -5,7 +5,7 @@ import argparse
 from mmdet_gbd.cli._options import CONFIG_HELP, add_cfg_options, config_from
 
 # What the default screen of the trained VOC2007 model passes of 1,000 proposals: see docs/performance.md.
-_MEASURED_SHARE = 0.1
+_MEASURED_SHARE = 0.11
 
 
 def _positive(text: str) -> int:

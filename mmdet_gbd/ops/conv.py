@@ -14,10 +14,10 @@ class Conv3x3(nn.Conv2d):
         super().__init__(in_channels, out_channels, kernel_size=3, padding=1)
 
     def forward(self, maps: Tensor) -> Tensor:
-        if is_eager_cpu(maps) and self.weight.dtype == torch.float32 and len(maps):
+        if is_eager_cpu(maps) and self.weight.dtype == torch.float32 and len(maps) > 1:
             dtype = compute_dtype(maps)
-            # Direct convolution is twice as fast in bfloat16, while Winograd's must stay in float32.
-            tile = best_tile(maps.shape, self.out_channels, direct_speed=4 / dtype.itemsize)
+            # Direct convolution is nearly twice as fast in bfloat16, while Winograd's must stay in float32.
+            tile = best_tile(maps.shape, self.out_channels, direct_speed=1.0 if dtype == torch.float32 else 1.7)
             if tile is not None:
                 assert self.bias is not None, "set by __init__"
                 return winograd_conv3x3(maps.to(dtype), self.weight, self.bias, tile)

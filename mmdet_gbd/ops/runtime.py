@@ -3,7 +3,7 @@
 import ctypes
 import functools
 import platform
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
@@ -46,21 +46,24 @@ def keep_freed_memory() -> None:
     if platform.libc_ver()[0] == "glibc":
         trim_threshold, mmap_threshold = -1, -3
         mallopt = ctypes.CDLL(None).mallopt
-        if mallopt(mmap_threshold, 256 << 20) or mallopt(mmap_threshold, 32 << 20):  # The limit before glibc 2.35.
+        if mallopt(mmap_threshold, 512 << 20) or mallopt(mmap_threshold, 32 << 20):  # The limit before glibc 2.35.
             mallopt(trim_threshold, 1 << 30)
 
 
 def even_split(values: Tensor, limit: int) -> tuple[Tensor, ...]:
     """The fewest slices of at most `limit` rows, of nearly equal length. An empty tensor is one slice."""
     count = -(-len(values) // max(1, limit))
-    return values.tensor_split(count) if count > 1 else (values,)  # Exported, even a split in one fixes the length.
+    return values.chunk(count) if count > 1 else (values,)  # Exported, even a split in one fixes the length.
+
+
+def join(slices: Sequence[Tensor]) -> Tensor:
+    """`torch.cat` in the slices' own memory order, which it knows for only some shapes."""
+    if len(slices) == 1:
+        return slices[0]
+    order = [0, *sorted(range(1, slices[0].dim()), key=slices[0].stride, reverse=True)]
+    return torch.cat([one.permute(order) for one in slices]).movedim(list(range(len(order))), order)
 
 
 def map_slices(function: Callable[[Tensor], Tensor], values: Tensor, limit: int) -> Tensor:
     """`function(values)` for a function that treats rows independently, at most `limit` rows at a time."""
-    results = [function(part) for part in even_split(values, limit)]
-    if len(results) == 1:
-        return results[0]
-    # Joined in the results' own memory order, which `torch.cat` knows for only some shapes.
-    order = [0, *sorted(range(1, results[0].dim()), key=results[0].stride, reverse=True)]
-    return torch.cat([result.permute(order) for result in results]).movedim(list(range(len(order))), order)
+    return join([function(part) for part in even_split(values, limit)])

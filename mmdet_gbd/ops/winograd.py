@@ -110,7 +110,7 @@ def best_tile(shape: torch.Size, out_channels: int, direct_speed: float = 1.0) -
 
     def cost(tile: tuple[int, int]) -> float:
         points, rows = (tile[0] + 2) * (tile[1] + 2), count * -(-height // tile[0]) * -(-width // tile[1])
-        products, filters, call = rows * pairs, 150 * pairs, 6e6
+        products, filters, call = rows * pairs, (100 if _few(rows, out_channels) else 160) * pairs, 6e6
         return points * (products + filters + call + rows * (channels + out_channels) * (points + 110))
 
     tile = min(((y, x) for y in _POINTS for x in _POINTS if y * x <= _MAX_TILE_AREA), key=cost)
@@ -123,20 +123,29 @@ def maps_at_once(channels: int, height: int, width: int) -> int:
     return max(1, cells // (height * width))
 
 
-def _filters_at_points(plan: _Plan, taps: Tensor) -> Iterator[Tensor]:
-    """(9, C, O) to one (C, O) matrix a point."""
-    for rows in plan.filter.split(_POINTS_AT_ONCE):
-        yield from matmul(rows, taps.flatten(1)).view(-1, *taps.shape[1:])
+def _few(rows: int, out_channels: int) -> bool:
+    """Whether the tiles are so few that moving the filters through memory takes longer than the products do."""
+    return 8 * rows <= out_channels
+
+
+def _products(plan: _Plan, inputs: Tensor, weight: Tensor) -> Iterator[Tensor]:
+    """Point by point, (P, T * N, C) times the transformed filters: one (T * N, O) matrix each."""
+    outputs, channels = weight.shape[:2]
+    if _few(inputs.shape[1], outputs):  # oneDNN repacks only its right operand, so the filters go on the left.
+        filters = matmul(plan.filter, weight.reshape(-1, 9).T).view(-1, outputs, channels)
+        yield from (matmul(one, values.T).T for one, values in zip(filters, inputs, strict=True))
+        return
+    taps = weight.permute(2, 3, 1, 0).contiguous().view(9, -1)
+    for transform, group in zip(plan.filter.split(_POINTS_AT_ONCE), inputs.split(_POINTS_AT_ONCE), strict=True):
+        yield from map(matmul, group, matmul(transform, taps).view(-1, channels, outputs))
 
 
 def _convolve(plan: _Plan, maps: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-    taps = weight.permute(2, 3, 1, 0).contiguous().flatten(0, 1)
-
     def one_pass(part: Tensor) -> Tensor:
         inputs = plan.to_points(part, plan.data, halo=1)
         products = inputs.new_empty(*inputs.shape[:2], len(weight))
-        for point, filters in enumerate(_filters_at_points(plan, taps)):
-            products[point] = matmul(inputs[point], filters)
+        for point, product in enumerate(_products(plan, inputs, weight)):
+            products[point] = product
         return plan.to_maps(products, bias).to(maps.dtype)
 
     return map_slices(one_pass, maps, maps_at_once(weight.shape[0], *maps.shape[2:]))

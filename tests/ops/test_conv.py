@@ -19,6 +19,7 @@ def test_winograd_and_its_gradients_are_the_direct_ones(count, channels, outputs
     inputs = [t.requires_grad_() for t in (maps, torch.randn(outputs, channels, 3, 3), torch.randn(outputs))]
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(winograd, "maps_at_once", lambda *_: 2)
+        patch.setattr(winograd, "_few", lambda *_: count % 2)
         actual = winograd_conv3x3(*inputs, (tall, wide))
         actual = [actual, *gradients(actual, inputs)]
     expected = F.conv2d(*(t.double() for t in inputs), padding=1)

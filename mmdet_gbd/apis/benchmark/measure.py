@@ -1,6 +1,7 @@
 """Latency, memory and arithmetic of several ways to do one piece of work."""
 
 import math
+import os
 import statistics
 import time
 from collections.abc import Callable, Iterable, Sequence
@@ -51,6 +52,7 @@ def _peak_allocation(run: Callable[[], Any], device: torch.device) -> int:
         before = torch.cuda.memory_allocated(device)
         run()
         return torch.cuda.max_memory_allocated(device) - before
+    os.environ.setdefault("KINETO_LOG_LEVEL", "9")  # Else the profiler complains that there is no GPU.
     with torch.autograd.profiler.profile(profile_memory=True, use_kineto=True) as profile:
         run()
     changes = sorted((event for event in profile.kineto_results.events() if event.name() == "[memory]"), key=_start)  # type: ignore[union-attr]

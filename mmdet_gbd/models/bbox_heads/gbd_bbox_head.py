@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from mmdet_gbd.errors import GBDError
-from mmdet_gbd.ops.runtime import even_split, widen
+from mmdet_gbd.ops.runtime import even_split, join, widen
 
 
 def _build_layers(cfg: Mapping[str, Any] | None, probe: Tensor) -> tuple[nn.Module, Tensor]:
@@ -48,8 +48,8 @@ class GBDBBoxHead(BBoxHead):
         block: a `GatedBiDirectionalNeck`, whose `in_channels` and `num_contexts` are filled in.
         tail: shared layers after the block: `BNInception`, `ResLayer` or `FCTail`. Maps are then averaged over space.
         dropout: on the concatenated features.
-        recompute: if set, training keeps the activations of only this many regions at a time, and computes them
-            again for the backward pass.
+        recompute: if set, the stem, the block and the tail each keep the activations of only this many inputs at a
+            time in training, and compute the others again for the backward pass.
         kwargs: as for `BBoxHead`.
     """
 
@@ -85,19 +85,21 @@ class GBDBBoxHead(BBoxHead):
                 f"GBDBBoxHead: expected {self.context_shape} a region, as (num_contexts, in_channels, roi_feat_size, "
                 f"roi_feat_size), but the RoI extractor gives {tuple(contexts.shape[1:])}."
             )
-        if self.recompute and self.training:
-            parts = even_split(contexts, self.recompute)
-            return torch.cat([checkpoint(self._embed, part, use_reentrant=False) for part in parts])
-        return self._embed(contexts)
-
-    def _embed(self, contexts: Tensor) -> Tensor:
-        maps = _last(self.stem(contexts.flatten(0, 1)))
+        maps = self._run(self.stem, contexts.flatten(0, 1))
         if self.block is not None:
-            maps = self.block(maps.reshape(*contexts.shape[:2], *maps.shape[1:])).flatten(0, 1)
-        features = _last(self.tail(maps))
+            maps = self._run(self.block, maps.reshape(*contexts.shape[:2], *maps.shape[1:])).flatten(0, 1)
+        features = self._run(self.tail, maps)
         if features.dim() == 4:
             features = features.mean(dim=(2, 3))
         return features.reshape(contexts.shape[0], self.in_channels)
+
+    def _run(self, layers: nn.Module, inputs: Tensor) -> Tensor:
+        if not (self.recompute and self.training) or isinstance(layers, nn.Identity):
+            return _last(layers(inputs))
+        # The backward pass starts with the last slice, so recomputing that one would save nothing.
+        *earlier, last = even_split(inputs, self.recompute)
+        outputs = [checkpoint(layers, part, use_reentrant=False) for part in earlier] + [layers(last)]
+        return join([_last(output) for output in outputs])
 
     def forward(self, contexts: Tensor) -> tuple[Tensor, Tensor]:
         """Logits (R, classes + 1) with the background last, and box deltas (R, classes * 4), both in float32."""

@@ -20,7 +20,10 @@ from mmdet_gbd.errors import GBDError
 from mmdet_gbd.models.roi_heads.screening import Prediction, refine, screen_threshold
 from mmdet_gbd.models.roi_heads.side_head import SideHead
 
-_DEFAULTS: dict[str, Any] = {"paddings": (-0.2, 0.2, 0.8, 1.7), "block": {"type": "GatedBiDirectionalNeck", "shortcut": 0.5}}
+_DEFAULTS: dict[str, Any] = {
+    "paddings": (-0.2, 0.2, 0.8, 1.7),
+    "block": {"type": "GatedBiDirectionalNeck", "shortcut": 0.5},
+}
 
 
 class GBDBranch(SideHead):
