@@ -54,7 +54,7 @@ def test_a_stock_checkpoint_loads_whole_and_detects_the_same(kind, device):
     for name, values in expected.items():
         assert torch.equal(actual[name], values)
 
-    for name, weight in ours.named_parameters():
+    for name, weight in ours.named_buffers():
         if name.endswith("share"):
             torch.nn.init.constant_(weight, 0.5)
     assert not torch.equal(predict(ours, batch).scores, expected.scores)
@@ -92,7 +92,9 @@ def test_a_short_run_trains_only_the_new_parts_and_evaluates(kind, cli, real_dat
     assert ("coco/segm_mAP" in out) == (kind == "mask")
     trained = read_checkpoint(tmp_path / "epoch_1.pth")["state_dict"]
     assert all(torch.equal(trained[key], value) for key, value in stock.items())
-    assert all(value.any() for key, value in trained.items() if key.endswith("share"))
+    shares = [value.item() for key, value in trained.items() if key.endswith("share")]
+    assert shares == pytest.approx([0.5 / 1000] * len(stages))
+    assert all(value.any() for key, value in trained.items() if ".gbd." in key and key.endswith("fc_cls.bias"))
 
 
 def test_under_autocast_the_stock_heads_keep_their_boxes_in_float32(demo_config, fast_bfloat16):

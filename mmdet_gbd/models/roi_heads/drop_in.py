@@ -14,37 +14,44 @@ from mmdet.registry import MODELS
 from mmdet.structures.bbox import bbox2roi
 from mmdet.utils import ConfigType, MultiConfig, OptConfigType
 from mmengine.model import ModuleList
-from torch import Tensor, nn
+from torch import Tensor
 
 from mmdet_gbd.errors import GBDError
 from mmdet_gbd.models.roi_heads.screening import Prediction, refine, screen_threshold
 from mmdet_gbd.models.roi_heads.side_head import SideHead
 
-_DEFAULTS: dict[str, Any] = {
-    "paddings": (-0.2, 0.2, 0.8, 1.7),
-    "block": {"type": "GatedBiDirectionalNeck", "shortcut": 0.5},
-}
+_BLOCK = {"type": "GatedBiDirectionalNeck", "shortcut": 0.5}
 
 
 class GBDBranch(SideHead):
-    """A whole GBD head, whose share in the stock head's logits and box deltas is learnt and starts at zero."""
+    """A whole GBD head, whose logits and box deltas are averaged with the stock head's.
 
-    def __init__(self, host_extractor: ConfigType, host_head: ConfigType, options: OptConfigType) -> None:
-        options = dict(options or {})
-        self.residual = options.pop("residual", False)
-        block = options.get("block", {})
-        options["block"] = None if block is None else {**_DEFAULTS["block"], **block}
-        super().__init__(host_extractor, host_head, **{**_DEFAULTS, **options})
+    Its share of the average is stored with the weights. It starts at 0, so that an untrained branch changes nothing,
+    and training raises it to `share` over `ramp_steps` steps. A share learnt on the training images comes out too low,
+    because the stock head has seen them more often.
+    """
+
+    share: Tensor
+
+    def __init__(
+        self,
+        host_extractor: ConfigType,
+        host_head: ConfigType,
+        paddings: Sequence[float] = (-0.2, 0.2, 0.8, 1.7),
+        block: OptConfigType = _BLOCK,
+        share: float = 0.5,
+        ramp_steps: int = 1000,
+        **sizes: Any,
+    ) -> None:
+        block = None if block is None else {**_BLOCK, **block}
+        super().__init__(host_extractor, host_head, paddings=paddings, block=block, **sizes)
         if self.head.custom_cls_channels:
             raise GBDError(f"The GBD drop-in needs a softmax classifier, and got {host_head['loss_cls']['type']}.")
-        self.share = nn.Parameter(torch.zeros(2))
-        if self.residual:
-            self.head.init_cfg = [dict(type="Constant", val=0, override=dict(name=n)) for n in ("fc_cls", "fc_reg")]
+        self.final_share, self.ramp_steps = share, max(1, ramp_steps)
+        self.register_buffer("share", torch.zeros(()))
 
     def _mix(self, stock: Prediction, own: Prediction) -> Prediction:
-        if self.residual:
-            return stock[0] + own[0], stock[1] + own[1]
-        logits, deltas = (torch.lerp(a.float(), b, share) for a, b, share in zip(stock, own, self.share, strict=True))
+        logits, deltas = (torch.lerp(a.float(), b, self.share) for a, b in zip(stock, own, strict=True))
         return logits, deltas
 
     def improve(self, results: dict[str, Any], feats: Sequence[Tensor], rois: Tensor, threshold: float) -> None:
@@ -60,16 +67,13 @@ class GBDBranch(SideHead):
         """Add the branch's losses to a stock `bbox_loss`'s results.
 
         The branch learns the whole task, not the stock head's errors, of which few are left on the training images.
-        The mixture's loss trains the shares alone.
         """
         own = self(feats, rois)
-        stock = results["cls_score"].detach(), results["bbox_pred"].detach()
-        if self.residual:
-            results["loss_bbox"] |= self.loss("gbd", self._mix(stock, own), rois, targets)
-            return
-        mixed = self._mix(stock, (own[0].detach(), own[1].detach()))
-        results["loss_bbox"] |= self.loss("gbd", own, rois, targets) | self.loss("mixed", mixed, rois, targets)
-        results["cls_score"], results["bbox_pred"] = (values.detach() for values in mixed)  # For a cascade's next stage
+        results["loss_bbox"] |= self.loss("gbd", own, rois, targets)
+        with torch.no_grad():
+            self.share.add_(self.final_share / self.ramp_steps).clamp_(max=self.final_share)
+            # A cascade's next stage starts from these, as it will at inference.
+            results["cls_score"], results["bbox_pred"] = self._mix((results["cls_score"], results["bbox_pred"]), own)
 
 
 @MODELS.register_module()
@@ -77,7 +81,7 @@ class GBDStandardRoIHead(StandardRoIHead):
     """The drop-in for `StandardRoIHead`, as in Faster and Mask R-CNN.
 
     Args:
-        gbd: settings of the branch: `channels`, `widths`, `paddings`, and `block` for `GatedBiDirectionalNeck`'s.
+        gbd: settings of the branch: `channels`, `widths`, `paddings`, `block`, `share` and `ramp_steps`.
         kwargs: as for `StandardRoIHead`.
     """
 
@@ -85,7 +89,7 @@ class GBDStandardRoIHead(StandardRoIHead):
         self, bbox_roi_extractor: ConfigType, bbox_head: ConfigType, gbd: OptConfigType = None, **kwargs: Any
     ) -> None:
         super().__init__(bbox_roi_extractor=bbox_roi_extractor, bbox_head=bbox_head, **kwargs)
-        self.gbd = GBDBranch(bbox_roi_extractor, bbox_head, gbd)
+        self.gbd = GBDBranch(bbox_roi_extractor, bbox_head, **(gbd or {}))
 
     def _bbox_forward(self, x: Sequence[Tensor], rois: Tensor) -> dict[str, Any]:
         results = super()._bbox_forward(x, rois)
@@ -111,7 +115,7 @@ class GBDCascadeRoIHead(CascadeRoIHead):
         extractors, heads = (
             cfg if isinstance(cfg, list) else [cfg] * self.num_stages for cfg in (bbox_roi_extractor, bbox_head)
         )
-        self.gbd = ModuleList(GBDBranch(*stage, gbd) for stage in zip(extractors, heads, strict=True))
+        self.gbd = ModuleList(GBDBranch(*stage, **(gbd or {})) for stage in zip(extractors, heads, strict=True))
 
     def _bbox_forward(self, stage: int, x: Sequence[Tensor], rois: Tensor) -> dict[str, Any]:
         results = super()._bbox_forward(stage, x, rois)
