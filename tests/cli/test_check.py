@@ -44,7 +44,19 @@ def test_a_mistake_is_one_message(cli, config, arguments, cause):
 def test_the_manuals_commands(cli, real_data, tmp_path, monkeypatch):
     (tmp_path / "my_data").symlink_to(real_data / "BCCD")
     monkeypatch.chdir(tmp_path)
-    runs = [cli(*shlex.split(line)) for line in re.findall(r"^mmdet-gbd (.*)", PAGE, re.MULTILINE)]
+    runs = [cli(*shlex.split(line)) for line in re.findall(r"^mmdet-gbd (check .*)", PAGE, re.MULTILINE)]
     assert [status for status, _, _ in runs] == [0, 0, 0]
     assert f"```text\n{runs[0][1]}```" in PAGE
     assert "repeated 5 times" in runs[2][2]
+
+
+def test_the_manuals_train_test_and_detect(cli, real_data, tmp_path, monkeypatch):
+    (tmp_path / "my_data").symlink_to(real_data / "BCCD")
+    monkeypatch.chdir(tmp_path)
+    short = ["--cfg-options", "model.backbone.init_cfg=None", "min_epoch_images=0", "model.test_cfg.rpn.max_per_img=9"]
+    short += [f"{split}_dataloader.dataset.indices=1" for split in ("train", "val", "test")]
+    lines = re.findall(r"^mmdet-gbd ((?:train|test|detect) .*)", PAGE, re.MULTILINE)
+    runs = [cli(*shlex.split(line), *short) for line in lines]
+    assert [status for status, _, _ in runs] == [0, 0, 0], runs[-1][2]
+    assert "Platelets" in runs[1][1] and "pascal_voc/AP50" in runs[1][1]
+    assert (tmp_path / "out/predictions.json").is_file()

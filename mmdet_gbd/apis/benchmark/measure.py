@@ -69,14 +69,15 @@ def _linear_flops(left: torch.Size, right: torch.Size, *args: Any, **kwargs: Any
 
 def _inspect(contender: Contender, device: torch.device) -> None:
     mapping = {torch.ops.mkldnn._linear_pointwise: _linear_flops} if torch.backends.mkldnn.is_available() else {}
-    resident = sum(tensor.nbytes for tensor in contender.resident)
     with FlopCounterMode(display=False, custom_mapping=mapping) as counter:
-        contender.peak_bytes = resident + _peak_allocation(contender.run, device)
+        contender.run()
     contender.flops = counter.get_total_flops()
+    # In a run of its own, because the counter keeps activations alive.
+    contender.peak_bytes = sum(tensor.nbytes for tensor in contender.resident) + _peak_allocation(contender.run, device)
 
 
 def race(contenders: Sequence[Contender], device: torch.device, repeats: int) -> None:
-    """Fill in the figures. The run that counts memory and FLOPs is the warm-up, and then the contenders take turns."""
+    """Fill in the figures. The runs that count FLOPs and memory are the warm-up, and then the contenders take turns."""
     keep_freed_memory()  # For the baseline too.
     for contender in contenders:
         _inspect(contender, device)
