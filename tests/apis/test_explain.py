@@ -14,6 +14,7 @@ UNSCREENED = {"model.test_cfg.rcnn.screen_thr": 0}
 @pytest.mark.parametrize("name", ["faster", "fast", "mask"])
 def test_it_is_the_detection_that_detect_gives(tiny, name):
     detector = tiny(name).build(options=UNSCREENED)
+    hooks = [list(module._forward_hooks) for module in detector.model.modules()]
     found, told = detector("photo.png", 0), explain(detector, "photo.png", rank=2)
     assert (told.name, told.score) == (found.names[1], pytest.approx(found.scores[1], abs=1e-4))
     np.testing.assert_allclose(told.box, found.boxes[1], atol=1e-2)
@@ -21,7 +22,7 @@ def test_it_is_the_detection_that_detect_gives(tiny, name):
     np.testing.assert_allclose(sizes / sizes[0] * 0.8, [[0.8] * 2, [1.2] * 2, [1.8] * 2, [2.7] * 2], rtol=1e-4)
     last = found.names[-1]
     assert explain(detector, "photo.png", name=last).score == pytest.approx(found.scores[found.names.index(last)], 1e-3)
-    assert not any(module._forward_hooks for module in detector.model.modules())
+    assert [list(module._forward_hooks) for module in detector.model.modules()] == hooks
 
 
 @pytest.mark.parametrize(("way", "link", "sender"), [("outward", 0, 0), ("outward", 2, 2), ("inward", 0, 3)])
