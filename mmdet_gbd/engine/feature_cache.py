@@ -1,10 +1,10 @@
-"""Training on a frozen backbone's features, which are computed once an image.
+"""Training on what a detector's frozen first stages give, which is computed once an image.
 
 A file's key covers all that decides its content: the pixels as the pipeline leaves them (so each flip and size has its
-own), the preprocessor's and the backbone's settings, the backbone's weights, and the precision.
+own), the preprocessor's and those stages' settings, their weights, and the precision.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -12,18 +12,16 @@ import xxhash
 from mmdet.models.data_preprocessors import DetDataPreprocessor
 from mmdet.models.utils import samplelist_boxtype2tensor
 from mmdet.registry import HOOKS
+from mmdet.structures import DetDataSample, SampleList
 from mmengine.hooks import Hook
 from mmengine.runner import Runner
-from torch import Tensor
+from mmengine.structures import InstanceData
+from torch import Tensor, nn
 
 from mmdet_gbd.engine.feature_store import FeatureStore
+from mmdet_gbd.engine.frozen_stages import FrozenStages, raw_bytes
 from mmdet_gbd.engine.hooks import bare_model
 from mmdet_gbd.files import cache_dir
-from mmdet_gbd.ops.runtime import compute_dtype
-
-
-def _raw(values: Tensor) -> Any:
-    return values.detach().contiguous().view(-1).view(torch.uint8).numpy()
 
 
 def _padded_batch(maps: Sequence[Tensor]) -> Tensor:
@@ -39,76 +37,91 @@ def _padded_batch(maps: Sequence[Tensor]) -> Tensor:
 class FeatureCacheHook(Hook):
     """Reuses a frozen backbone's features across epochs and runs, in training and validation on the CPU.
 
-    It steps aside whenever the backbone could change or is random. On a GPU, recomputing is faster than reading.
+    Where a two-stage detector's neck, or its neck and RPN, are frozen too, their results are kept instead. It steps
+    aside whenever the backbone could change or is random. On a GPU, recomputing is faster than reading.
 
     Args:
         max_gb: the most that the features of all runs may take on disk. They also leave half of the free space.
             0 turns the cache off.
+        in_tests: use it in `test` too, for scoring many heads on the same frozen stages.
     """
 
-    priority = "LOWEST"  # After any hook that freezes or thaws layers.
+    priority = "VERY_LOW"  # After any hook that freezes or thaws layers, and before `test` wraps the model.
 
-    def __init__(self, max_gb: float = 20.0) -> None:
+    def __init__(self, max_gb: float = 20.0, in_tests: bool = False) -> None:
         self.max_bytes = int(max_gb * 1e9)
-        self._store: FeatureStore | None = None
-        self._state: tuple[Any, ...] = ()
+        self.in_tests = in_tests
+        self._replaced: list[tuple[nn.Module, str]] = []
+        self._cached: list[str] = []  # The stages whose results the current batch holds.
 
     def before_train(self, runner: Runner) -> None:
+        bare_model(runner).train()
+        self._start(runner)
+
+    def before_test(self, runner: Runner) -> None:
+        if self.in_tests:
+            bare_model(runner).eval()
+            self._start(runner)
+
+    def after_run(self, runner: Runner) -> None:
+        while self._replaced:
+            delattr(*self._replaced.pop())
+
+    def _start(self, runner: Runner) -> None:
         model = bare_model(runner)
-        self._preprocessor, self._backbone = model.data_preprocessor, model.backbone
-        self._stock_preprocess, self._stock_backbone = self._preprocessor.forward, self._backbone.forward
-        self._settings = repr((runner.cfg.model.data_preprocessor, runner.cfg.model.backbone, self._backbone))
-        model.train()
-        if self.max_bytes and self._applies():
-            self._store = FeatureStore(cache_dir("features"), self.max_bytes)
-            # The preprocessor now gives the features, and the backbone hands them on.
-            self._preprocessor.forward = self._preprocess
-            self._backbone.forward = lambda given: given if isinstance(given, tuple) else self._stock_backbone(given)
-            runner.logger.info(f"The backbone is frozen: its features are cached in {self._store.folder}.")
+        preprocessor = self._preprocessor = model.data_preprocessor
+        plain = type(preprocessor) is DetDataPreprocessor and not (preprocessor.batch_augments or preprocessor.pad_seg)
+        if not (self.max_bytes and plain and preprocessor.device.type == "cpu"):
+            return
+        self._stages = FrozenStages(model, runner.cfg.model)
+        self._stages.update(model.training)
+        if not self._stages.names:
+            return
+        self._store = FeatureStore(cache_dir("features"), self.max_bytes)
+        # The preprocessor now gives the results, and the stages hand them on.
+        self._stock_preprocess, preprocessor.forward = preprocessor.forward, self._preprocess
+        self._replaced.append((preprocessor, "forward"))
+        self._when_cached("backbone", model.backbone, "forward", lambda levels: levels)
+        if getattr(model, "neck", None) is not None:
+            self._when_cached("neck", model.neck, "forward", lambda levels: levels)
 
-    def after_train(self, runner: Runner) -> None:
-        if self._store is not None:
-            del self._preprocessor.forward, self._backbone.forward
+        def roi_loss(levels: Sequence[Tensor], samples: SampleList) -> dict[str, Tensor]:
+            return model.roi_head.loss(levels, [sample.proposals for sample in samples], samples)
 
-    def _applies(self) -> bool:
-        stateful = ("Dropout", "DropPath", "DropBlock", "BatchNorm")
-        return (
-            type(self._preprocessor) is DetDataPreprocessor
-            and self._preprocessor.batch_augments is None
-            and not self._preprocessor.pad_seg
-            and self._preprocessor.device.type == "cpu"
-            and {parameter.requires_grad for parameter in self._backbone.parameters()} == {False}
-            and not any(
-                m.training and any(kind in type(m).__name__ for kind in stateful) for m in self._backbone.modules()
-            )
-        )
+        self._when_cached("rpn_head", model, "loss", roi_loss)
+        runner.logger.info(f"The backbone is frozen: its features are cached in {self._store.folder}.")
 
-    def _fingerprint(self) -> bytes:
-        weights = [*self._backbone.parameters(), *self._backbone.buffers()]
-        dtype = compute_dtype(weights[0])
-        state = (dtype, *((weight.data_ptr(), weight._version) for weight in weights))
-        if state != self._state:
-            digest = xxhash.xxh3_128(f"{self._settings} {dtype} {torch.__version__}".encode())
-            for weight in weights:
-                digest.update(_raw(weight))
-            self._state, self._digest = state, digest.digest()
-        return self._digest
+    def _when_cached(self, stage: str, module: nn.Module, method: str, instead: Callable[..., Any]) -> None:
+        stock = getattr(module, method)
 
-    def _features(self, image: Tensor, fingerprint: bytes) -> Sequence[Tensor]:
-        """Each level as (H, W, C). An image is run alone, so that its features do not depend on its batch's padding."""
-        assert self._store is not None, "made in before_train"
-        digest = xxhash.xxh3_128(fingerprint + f"{tuple(image.shape)} {image.dtype}".encode())
-        digest.update(_raw(image))
-        levels = self._store.get(digest.hexdigest())
-        if levels is None:
-            with torch.no_grad():
-                inputs = self._stock_preprocess({"inputs": [image]}, False)["inputs"]
-                levels = tuple(level[0].permute(1, 2, 0) for level in self._stock_backbone(inputs))
-            self._store.put(digest.hexdigest(), levels)
+        def either(given: Any, *args: Any, **kwargs: Any) -> Any:
+            cached = stage in self._cached and not isinstance(given, Tensor)
+            return (instead if cached else stock)(given, *args, **kwargs)
+
+        setattr(module, method, either)
+        self._replaced.append((module, method))
+
+    def _levels(self, image: Tensor, sample: DetDataSample, training: bool) -> Sequence[Tensor]:
+        """Gives `sample` its proposals too. An image is run alone, so that nothing depends on its batch's padding."""
+        shape = tuple(sample.img_shape)
+        digest = xxhash.xxh3_128(self._stages.fingerprint + f"{tuple(image.shape)} {shape} {image.dtype}".encode())
+        digest.update(raw_bytes(image))
+        results: Sequence[Tensor] | None = self._store.get(digest.hexdigest())
+        if results is None:
+            results = self._stages.run(self._stock_preprocess({"inputs": [image]}, False)["inputs"], shape)
+            self._store.put(digest.hexdigest(), results)
+        if "rpn_head" not in self._stages.names:
+            return results
+        *levels, found = results
+        if training or "proposals" not in sample:  # As in MMDetection, a test pipeline's own proposals win.
+            labels = found.new_zeros(len(found), dtype=torch.long)
+            sample.proposals = InstanceData(bboxes=found[:, :4], scores=found[:, 4], labels=labels)
         return levels
 
     def _preprocess(self, data: dict[str, Any], training: bool = False) -> dict[str, Any]:
-        if not self._applies():
+        self._cached = []
+        self._stages.update(training)
+        if not self._stages.names:
             return self._stock_preprocess(data, training)
         samples, shapes = data["data_samples"], self._preprocessor._get_pad_shape(data)
         largest = tuple(max(sizes) for sizes in zip(*shapes, strict=True))
@@ -118,6 +131,6 @@ class FeatureCacheHook(Hook):
             samplelist_boxtype2tensor(samples)
         if self._preprocessor.pad_mask and training:
             self._preprocessor.pad_gt_masks(samples)
-        fingerprint = self._fingerprint()
-        per_level = zip(*(self._features(image, fingerprint) for image in data["inputs"]), strict=True)
-        return {"inputs": tuple(map(_padded_batch, per_level)), "data_samples": samples}
+        per_image = [self._levels(*pair, training) for pair in zip(data["inputs"], samples, strict=True)]
+        self._cached = self._stages.names
+        return {"inputs": tuple(map(_padded_batch, zip(*per_image, strict=True))), "data_samples": samples}

@@ -6,6 +6,7 @@ from typing import Any
 from mmdet.registry import HOOKS
 from mmengine.hooks import Hook
 from mmengine.runner import Runner
+from torch import nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from mmdet_gbd.engine.hooks import bare_model
@@ -23,14 +24,17 @@ class TrainOnlyHook(Hook):
     def __init__(self, modules: Sequence[str] = ("roi_head.gbd",)) -> None:
         self.prefixes = tuple(f"{name}." for name in modules)
 
+    def _freeze(self, model: nn.Module) -> None:
+        for name, parameter in model.named_parameters():
+            if not name.startswith(self.prefixes):
+                parameter.requires_grad_(False)
+
     def before_train(self, runner: Runner) -> None:
         model = bare_model(runner)
         for prefix in self.prefixes:
             if not any(name.startswith(prefix) for name, _ in model.named_parameters()):
                 raise GBDError(f"TrainOnlyHook: the model has no weights under {prefix[:-1]!r}.")
-        for name, parameter in model.named_parameters():
-            if not name.startswith(self.prefixes):
-                parameter.requires_grad_(False)
+        self._freeze(model)
         self._norms = [
             module
             for name, module in model.named_modules()
@@ -38,6 +42,9 @@ class TrainOnlyHook(Hook):
         ]
         if runner.distributed:  # The wrapper would go on waiting for the gradients of what is now frozen.
             runner.model = runner.wrap_model(runner.cfg.get("model_wrapper_cfg"), model)
+
+    def before_test(self, runner: Runner) -> None:
+        self._freeze(bare_model(runner))  # So that `FeatureCacheHook` keeps the same stages as in training.
 
     def before_train_iter(self, runner: Runner, batch_idx: int, data_batch: Any = None) -> None:
         for norm in self._norms:

@@ -1,10 +1,12 @@
+import mmengine
 import pytest
 import timm.models
 import torch
+from mmdet.models import RPNHead
 from PIL import Image
 
 from mmdet_gbd.apis.config import load_config
-from mmdet_gbd.apis.runs import train
+from mmdet_gbd.apis.runs import evaluate, train
 from mmdet_gbd.engine.feature_store import FeatureStore
 
 on_cpu = pytest.mark.skipif(torch.cuda.is_available(), reason="features are cached only in runs on the CPU")
@@ -69,3 +71,37 @@ def test_the_store_stays_within_its_size_and_keeps_what_this_run_uses(tmp_path):
 def test_a_damaged_file_is_a_miss(tmp_path):
     (tmp_path / "a").write_bytes(b"half a file")
     assert FeatureStore(tmp_path, 3500).get("a") is None
+
+
+@on_cpu
+def test_a_frozen_neck_and_rpn_are_cached_too_and_change_nothing(demo_config, monkeypatch, tmp_path):
+    monkeypatch.setenv("GBD_CACHE", str(tmp_path / "cache"))
+    images, forward = [], RPNHead.forward
+    monkeypatch.setattr(RPNHead, "forward", lambda rpn, x: images.append(len(x[0])) or forward(rpn, x))
+    small = {
+        **{f"model.{stage}.init_cfg": None for stage in ("backbone", "neck", "rpn_head")},
+        **{f"{split}_dataloader.dataset.pipeline.{at}.scale": (96, 96) for split, at in (("train", 2), ("test", 1))},
+        **{key: None for key in ("val_cfg", "val_dataloader", "val_evaluator")},
+        "optim_wrapper.optimizer": {"_delete_": True, "type": "SGD", "lr": 0.1},
+        "model.roi_head.bbox_head.block.inner_channels": 8,
+        "train_dataloader.dataset.pipeline.3.prob": 0.0,
+        "model.train_cfg.rpn.sampler.type": "PseudoSampler",  # Sampling for the RPN's loss would draw random numbers.
+        "min_epoch_images": 0,
+        "randomness.seed": 0,
+    }
+
+    def run(name, **options):
+        cfg = load_config("evidence_gbd", small | options | {"work_dir": name}, data="work_dirs/demo/data")
+        images.clear()
+        weights = train(cfg).model.state_dict()
+        evaluate(cfg, f"{name}/epoch_2.pth", out=f"{name}.pkl")
+        found = [one["pred_instances"]["bboxes"] for one in mmengine.load(f"{name}.pkl")]
+        return sum(images), (weights, found)
+
+    assert run("first")[0] == 8 + 5
+    computed, cached = run("second")
+    assert computed == 0
+    computed, uncached = run("third", **{"default_hooks.feature_cache.max_gb": 0})
+    assert computed == 2 * 8 + 5
+    torch.testing.assert_close(cached, uncached, atol=1e-2, rtol=0)
+    assert run("fourth", **{"model.test_cfg.rpn.max_per_img": 7})[0] == 5
