@@ -7,6 +7,7 @@ from mmdet_gbd.models.backbones.timm_backbone import TimmBackbone
 from mmdet_gbd.models.bbox_heads.fc_tail import FCTail
 from mmdet_gbd.models.bbox_heads.gbd_bbox_head import GBDBBoxHead
 from mmdet_gbd.models.necks.gated_bidirectional import GatedBiDirectionalNeck
+from mmdet_gbd.models.necks.token_pyramid import TokenPyramid
 from mmdet_gbd.models.roi_extractors.multi_context import MultiContextRoIExtractor
 from mmdet_gbd.models.roi_extractors.multi_region import MultiRegionRoIExtractor
 from mmdet_gbd.models.roi_heads.drop_in import GBDCascadeRoIHead, GBDStandardRoIHead
@@ -24,4 +25,5 @@ __all__ = [
     "MultiRegionRoIExtractor",
     "Pixels",
     "TimmBackbone",
+    "TokenPyramid",
 ]

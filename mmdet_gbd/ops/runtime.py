@@ -6,7 +6,7 @@ import platform
 from collections.abc import Callable, Sequence
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 _is_compiling = getattr(torch.compiler, "is_compiling", None) or torch._utils.is_compiling
 
@@ -26,14 +26,15 @@ def widen(values: Tensor) -> Tensor:
     return values.to(torch.promote_types(values.dtype, torch.float32))
 
 
-def matmul(left: Tensor, right: Tensor) -> Tensor:
-    """`left @ right` for float32 CPU matrices, without gradients.
+def matmul(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`left @ right + bias` for CPU matrices, without gradients.
 
     `torch.matmul` calls MKL, which on AMD cores reaches less than half of oneDNN's speed.
     """
-    if torch.backends.mkldnn.is_available() and torch.backends.mkldnn.enabled:
-        return torch.ops.mkldnn._linear_pointwise(left, right.T, None, "none", [], "")
-    return left @ right
+    usable = torch.backends.mkldnn.is_available() and torch.backends.mkldnn.enabled
+    if usable and (left.dtype == torch.float32 or torch.ops.mkldnn._is_mkldnn_bf16_supported()):
+        return torch.ops.mkldnn._linear_pointwise(left, right.T, bias, "none", [], "")
+    return nn.functional.linear(left, right.T, bias)
 
 
 @functools.cache
