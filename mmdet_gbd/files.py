@@ -12,6 +12,8 @@ from mmdet_gbd.errors import GBDError
 _PACKAGE = Path(__file__).resolve().parent
 _IN_WHEEL = _PACKAGE / ".mim" / "configs"
 CONFIG_ROOT = _IN_WHEEL if _IN_WHEEL.is_dir() else _PACKAGE.parent / "configs"
+WEIGHTS_SCHEME = "mmdet_gbd://"
+DEFAULT_DETECTOR = "faster_rcnn_gbd_dinov2_voc07"
 
 
 def shipped_config(name: str) -> Path:
@@ -25,6 +27,21 @@ def shipped_config(name: str) -> Path:
     close = difflib.get_close_matches(Path(bare).name, known, n=1)
     hint = f"Did you mean {close[0]}?" if close else f"The shipped configs are in {CONFIG_ROOT / 'gbd'}."
     raise GBDError(f"{name}: no such file, and no shipped config has this name. {hint}")
+
+
+def shipped_weights(name: str) -> Path:
+    """Find the weights that `mmdet_gbd://NAME` stands for, where NAME is their config's."""
+    known = {WEIGHTS_SCHEME + path.stem: path for path in (_PACKAGE / "weights").glob("*.safetensors")}
+    if name not in known:
+        raise GBDError(f"{name}: no such weights ship. These do: {', '.join(known)}.")
+    return known[name]
+
+
+def default_weights(config: str | None) -> str:
+    """The shipped weights for a config file, where the user has named none."""
+    if config is None or not Path(config).samefile(shipped_config(DEFAULT_DETECTOR)):
+        raise GBDError(f"{config or 'The config'}: name its checkpoint. Weights ship only for {DEFAULT_DETECTOR}.")
+    return WEIGHTS_SCHEME + DEFAULT_DETECTOR
 
 
 def cache_dir(kind: str) -> Path:

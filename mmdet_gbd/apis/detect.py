@@ -1,7 +1,9 @@
 """Detection over files, folders and videos: what `mmdet-gbd detect` does."""
 
+import contextlib
 import json
 import sys
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -46,6 +48,11 @@ class Outcome:
         with atomic_write(self.path) as scratch:
             scratch.write_text("[" + ",\n ".join(map(json.dumps, self.predictions)) + "]\n")
 
+    def tally(self) -> str:
+        """How many of each class were found, such as `car: 7, person: 1`."""
+        counts = Counter(entry["label"] for entry in self.predictions)
+        return ", ".join(f"{name}: {count:,}" for name, count in counts.most_common())
+
     def __str__(self) -> str:
         counts = f"Files done: {self.done:,}. Failed: {len(self.errors):,}."
         return f"{counts} Detections: {len(self.predictions):,}, in {self.path}" if self.has_results else counts
@@ -54,15 +61,16 @@ class Outcome:
 def detect_files(
     detector: Detector,
     inputs: Sequence[str | Path],
-    out_dir: str | Path,
+    out_dir: str | Path | None = None,
     score_thr: float = DEFAULT_SCORE_THR,
     draw: bool = True,
 ) -> Outcome:
-    """Write `predictions.json` and the drawings to `out_dir`.
+    """Write `predictions.json` and the drawings to `out_dir`, or else to a new folder in `detections`.
 
     A file that fails is reported and the rest go on. If the run is interrupted, the predictions so far are written.
     """
     check_threshold(score_thr)
+    out_dir = _new_folder(Path("detections")) if out_dir is None else out_dir
     Path(out_dir).mkdir(parents=True, exist_ok=True)
     outcome = Outcome(Path(out_dir) / "predictions.json")
     media = find_media(inputs, Path(out_dir), outcome.report)
@@ -78,6 +86,16 @@ def detect_files(
         if outcome.has_results or not outcome.path.exists():  # A mistyped name costs no earlier run.
             outcome.save()
     return outcome
+
+
+def _new_folder(parent: Path) -> Path:
+    """A numbered one, so that no run replaces another's results."""
+    parent.mkdir(exist_ok=True)
+    while True:
+        last = max((int(path.name) for path in parent.iterdir() if path.name.isdecimal()), default=0)
+        with contextlib.suppress(FileExistsError):  # Another run was quicker.
+            (folder := parent / str(last + 1)).mkdir()
+            return folder
 
 
 def _detect_in_picture(detector: Detector, path: Path, target: Path | None, score_thr: float, into: Outcome) -> None:

@@ -28,6 +28,7 @@ from mmdet_gbd.apis.regions import clip_boxes, score_regions, unscreened_head
 from mmdet_gbd.datasets.configs import type_name
 from mmdet_gbd.datasets.images import MAX_PIXELS, read_image
 from mmdet_gbd.errors import GBDError
+from mmdet_gbd.files import DEFAULT_DETECTOR, default_weights
 from mmdet_gbd.ops.runtime import even_split
 from mmdet_gbd.proposals import AddProposals
 from mmdet_gbd.proposals.boxes import ranked_boxes
@@ -67,8 +68,8 @@ class Detector:
     """A trained model. Call it on a path, or on a uint8 array in BGR order as OpenCV gives.
 
     Args:
-        config: a file, a shipped config's bare name, or a loaded config.
-        weights: a checkpoint file or URL. The classes are taken from it.
+        config: a file, a shipped config's bare name, or a loaded config. By default, the shipped detector's.
+        weights: a checkpoint file or URL, which only the shipped detector can go without. It gives the classes.
         device: such as `'cpu'` or `'cuda:1'`. By default a GPU, if there is one.
         amp: mixed precision.
         options: config overrides by dotted key.
@@ -80,16 +81,18 @@ class Detector:
 
     def __init__(
         self,
-        config: str | Path | Config,
-        weights: str | Path,
+        config: str | Path | Config | None = None,
+        weights: str | Path | None = None,
         device: str | None = None,
         amp: bool = False,
         options: Mapping[str, Any] | None = None,
     ) -> None:
         self.device = choose_device(device, amp)
         self.amp = amp
-        cfg = load_config(config, options)
-        self.model = load_model(cfg, weights).to(self.device)
+        if config is None and weights is not None:
+            raise GBDError(f"{weights}: name the config that it was trained with too.")
+        cfg = load_config(DEFAULT_DETECTOR if config is None else config, options)
+        self.model = load_model(cfg, default_weights(cfg.filename) if weights is None else weights).to(self.device)
         self.classes: tuple[str, ...] = self.model.dataset_meta["classes"]
         self._steps = _build_pipeline(cfg)
 

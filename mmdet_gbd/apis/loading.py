@@ -11,7 +11,7 @@ from mmengine.model import revert_sync_batchnorm
 from mmengine.registry import DefaultScope
 from mmengine.runner import CheckpointLoader
 
-from mmdet_gbd.compat.checkpoints import read_checkpoint
+from mmdet_gbd.compat.checkpoints import read_checkpoint, weights_of
 from mmdet_gbd.datasets.base import class_names
 from mmdet_gbd.datasets.configs import class_counts, config_classes
 from mmdet_gbd.engine.hooks import verify_checkpoint
@@ -44,8 +44,7 @@ def load_model(cfg: Config, weights: str | Path) -> Any:
     with DefaultScope.overwrite_default_scope(cfg.get("default_scope") or "mmdet"):
         model = revert_sync_batchnorm(MODELS.build(cfg.model))
     verify_checkpoint(checkpoint, name, model, classes)
-    state = {key.removeprefix("module."): value for key, value in checkpoint.get("state_dict", checkpoint).items()}
-    unused = model.load_state_dict(state, strict=False).unexpected_keys
+    unused = model.load_state_dict(weights_of(checkpoint), strict=False).unexpected_keys
     # Boxes come out right without the screen or a mask head, but not without any other part of the RoI head.
     if lost := [key for key in unused if key.startswith("roi_head.") and "screen" not in key and "mask" not in key]:
         raise GBDError(f"{name}: does not fit the config's model, which has no place for {lost[0]}.")

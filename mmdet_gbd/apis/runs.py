@@ -20,6 +20,7 @@ from mmdet_gbd.engine import FiniteLossHook, ThroughputHook
 from mmdet_gbd.engine.hooks import CheckpointMatchHook
 from mmdet_gbd.engine.resume import last_whole_checkpoint
 from mmdet_gbd.errors import GBDError
+from mmdet_gbd.files import default_weights
 from mmdet_gbd.models.precision import keep_geometry_in_float32
 from mmdet_gbd.ops.runtime import keep_freed_memory
 from mmdet_gbd.proposals import prepare_proposals
@@ -63,7 +64,7 @@ def train(cfg: Config, amp: bool = False, resume: str | None = None, auto_scale_
 
 def evaluate(
     cfg: Config,
-    checkpoint: str,
+    checkpoint: str | None = None,
     amp: bool = False,
     out: str | None = None,
     show_dir: str | None = None,
@@ -74,7 +75,7 @@ def evaluate(
 
     Args:
         cfg: from `load_config`; its `work_dir` and `launcher` are used if set.
-        checkpoint: a file or URL.
+        checkpoint: a file or URL, which only the shipped detector can go without.
         amp: mixed precision.
         out: a `.pkl` file for the predictions, in MMDetection's format.
         show_dir: a folder for drawings. As in MMDetection, a relative one goes under the run's log folder.
@@ -84,6 +85,7 @@ def evaluate(
     cfg = _with_work_dir(cfg)
     if out is not None and not out.endswith((".pkl", ".pickle")):
         raise GBDError(f"{out}: the predictions file must end in .pkl.")
+    checkpoint = default_weights(cfg.filename) if checkpoint is None else checkpoint
     if "://" not in checkpoint and not Path(checkpoint).expanduser().is_file():
         raise GBDError(f"{checkpoint}: no such checkpoint file.")
     cfg.load_from, cfg.resume = checkpoint, False

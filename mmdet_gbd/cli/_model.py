@@ -3,7 +3,7 @@
 import argparse
 from typing import TYPE_CHECKING
 
-from mmdet_gbd.cli._options import CONFIG_HELP, add_cfg_options, config_from
+from mmdet_gbd.cli._options import CONFIG_HELP, add_cfg_options
 
 if TYPE_CHECKING:
     from mmdet_gbd.apis.inference import Detector
@@ -11,8 +11,8 @@ if TYPE_CHECKING:
 
 def add_model_arguments(parser: argparse.ArgumentParser, on_any_device: bool = True) -> None:
     """Add the options that `detector_from` reads."""
-    parser.add_argument("--config", required=True, help=CONFIG_HELP)
-    parser.add_argument("--weights", required=True, help="a checkpoint file or URL; the classes are taken from it")
+    parser.add_argument("--config", help=f"{CONFIG_HELP} (default: the shipped detector)")
+    parser.add_argument("--weights", help="the config's checkpoint, as a file or URL; it gives the classes")
     add_cfg_options(parser)
     if on_any_device:
         parser.add_argument("--device", help="such as cpu or cuda:1 (default: a GPU if there is one)")
@@ -22,8 +22,9 @@ def add_model_arguments(parser: argparse.ArgumentParser, on_any_device: bool = T
 
 
 def detector_from(args: argparse.Namespace) -> "Detector":
+    from mmdet_gbd.apis.config import parse_options
     from mmdet_gbd.apis.inference import Detector
     from mmdet_gbd.ops.runtime import keep_freed_memory
 
     keep_freed_memory()
-    return Detector(config_from(args), args.weights, args.device, args.amp)
+    return Detector(args.config, args.weights, args.device, args.amp, parse_options(args.cfg_options))

@@ -9,7 +9,11 @@ from mmdet_gbd.cli._model import add_model_arguments, detector_from
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("inputs", nargs="+", metavar="INPUT", help="a picture, a video, or a folder of them")
     add_model_arguments(parser)
-    parser.add_argument("--out-dir", required=True, metavar="DIR", help="for predictions.json and the drawings")
+    parser.add_argument(
+        "--out-dir",
+        metavar="DIR",
+        help="for predictions.json and the drawings (default: the next of detections/1, 2, ...)",
+    )
     parser.add_argument("--score-thr", type=float, default=0.3, metavar="T", help="lowest score kept (default: 0.3)")
     parser.add_argument("--no-draw", dest="draw", action="store_false", help="write only predictions.json")
 
@@ -23,5 +27,5 @@ def run(args: argparse.Namespace) -> int:
         outcome = detect_files(detector, args.inputs, args.out_dir, args.score_thr, args.draw)
     finally:
         signal.signal(signal.SIGTERM, usual)
-    print(outcome)
+    print(f"{outcome.tally()}\n{outcome}".lstrip())
     return 1 if outcome.errors else 0

@@ -7,7 +7,7 @@ from mmdet_gbd.cli._options import add_config_arguments, add_runner_arguments, r
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_config_arguments(parser)
-    parser.add_argument("checkpoint", help="a checkpoint file or URL")
+    parser.add_argument("checkpoint", nargs="?", help="a checkpoint file or URL (default: the shipped weights)")
     add_runner_arguments(parser)
     parser.add_argument("--out", metavar="FILE.pkl", help="save the predictions, in MMDetection's format")
     parser.add_argument("--show-dir", metavar="DIR", help="draw the detections; a relative DIR goes in the log folder")

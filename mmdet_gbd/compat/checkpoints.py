@@ -8,6 +8,7 @@ import functools
 import re
 import types
 import zipfile
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlparse
@@ -15,7 +16,6 @@ from urllib.parse import urlparse
 import mmengine.runner.checkpoint
 import mmengine.runner.runner
 import numpy as np
-import safetensors.torch
 import torch
 from mmengine.config import ConfigDict
 from mmengine.logging import HistoryBuffer
@@ -23,7 +23,8 @@ from mmengine.utils import digit_version
 
 from mmdet_gbd.compat.pickles import DataUnpickler, data_globals
 from mmdet_gbd.errors import GBDError
-from mmdet_gbd.files import atomic_write
+from mmdet_gbd.files import WEIGHTS_SCHEME, atomic_write, shipped_weights
+from mmdet_gbd.published import read_safetensors
 
 _STATISTICS = ("min", "max", "mean", "current")
 
@@ -45,7 +46,7 @@ _MMENGINE_GLOBALS: dict[str, Any] = {
 
 def _load(path: Path, map_location: Any) -> Any:
     if path.suffix == ".safetensors":
-        return safetensors.torch.load_file(path)
+        return read_safetensors(path)
     if digit_version(torch.__version__) < digit_version("2.6.0"):
         return _load_on_old_torch(path, map_location)
     allowed: list[Any] = [(value, name) for name, value in (data_globals() | _MMENGINE_GLOBALS).items()]
@@ -76,12 +77,14 @@ def _load_on_old_torch(path: Path, map_location: Any) -> Any:
 
 
 def read_checkpoint(filename: str | Path, map_location: Any = "cpu") -> dict[str, Any]:
-    """Read a local checkpoint or state dict."""
-    path = Path(filename).expanduser()
+    """Read a local or shipped checkpoint, or a state dict."""
+    path = shipped_weights(str(filename)) if str(filename).startswith(WEIGHTS_SCHEME) else Path(filename).expanduser()
     if not path.is_file():
         raise GBDError(f"{filename}: no such checkpoint file.")
     try:
         checkpoint = _load(path, map_location or "cpu")
+    except GBDError:
+        raise
     except Exception as error:  # A damaged pickle can raise anything.
         refused = re.search(r"GLOBAL (\S+)", str(error))
         if refused or "code and not data" in str(error):
@@ -94,6 +97,11 @@ def read_checkpoint(filename: str | Path, map_location: Any = "cpu") -> dict[str
     if isinstance(checkpoint.get("meta"), dict):
         checkpoint["meta"].pop("config", None)  # `Runner.resume` would execute this text as Python.
     return checkpoint
+
+
+def weights_of(checkpoint: Mapping[str, Any]) -> dict[str, torch.Tensor]:
+    """The state dict of a checkpoint, without the prefix that a distributed wrapper adds."""
+    return {key.removeprefix("module."): value for key, value in checkpoint.get("state_dict", checkpoint).items()}
 
 
 def _read_url(url: str, model_dir: str | None = None, map_location: Any = None, progress: bool = True) -> Any:

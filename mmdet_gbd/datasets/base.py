@@ -28,14 +28,23 @@ class RecordDataset(BaseDetDataset):
     Args:
         held_out: True takes about a fifth of the images, chosen by file name, and False the rest. None takes all.
         drop_other_classes: leave out objects of classes that the config lacks, instead of stopping.
+        use_ignored: take difficult objects and crowds as ordinary objects. It is meant for a train split.
 
     Attributes:
         dropped: how many objects were left out, by reason.
     """
 
-    def __init__(self, *, held_out: bool | None = None, drop_other_classes: bool = False, **kwargs: Any) -> None:
+    def __init__(
+        self,
+        *,
+        held_out: bool | None = None,
+        drop_other_classes: bool = False,
+        use_ignored: bool = False,
+        **kwargs: Any,
+    ) -> None:
         self.held_out = held_out
         self.drop_other_classes = drop_other_classes
+        self.use_ignored = use_ignored
         self.dropped: Counter[str] = Counter()
         super().__init__(**kwargs)
 
@@ -122,7 +131,7 @@ class RecordDataset(BaseDetDataset):
             instance = {
                 "bbox": [x1, y1, x2, y2],
                 "bbox_label": label,
-                "ignore_flag": int(box.ignore or side < min_side),
+                "ignore_flag": int((box.ignore and not self.use_ignored) or side < min_side),
             }
             instances.append(instance | {"mask": box.mask} if box.mask else instance)
         return instances

@@ -11,6 +11,7 @@ from mmengine.model import is_model_wrapper
 from mmengine.runner import Runner
 from torch import nn
 
+from mmdet_gbd.compat.checkpoints import weights_of
 from mmdet_gbd.errors import GBDError
 from mmdet_gbd.models.pretrained import mismatches
 from mmdet_gbd.models.roi_heads.drop_in import GBDBranch
@@ -20,15 +21,18 @@ def bare_model(runner: Runner) -> Any:
     return runner.model.module if is_model_wrapper(runner.model) else runner.model
 
 
-def verify_checkpoint(checkpoint: Mapping[str, Any], name: str, model: nn.Module, classes: Sequence[str]) -> None:
-    """Refuse a checkpoint that was made for other classes, or that would leave any of the model's weights random."""
-    theirs = (checkpoint.get("meta", {}).get("dataset_meta") or {}).get("classes")
+def verify_classes(name: str, theirs: Sequence[str] | None, classes: Sequence[str]) -> None:
     if theirs and classes and list(theirs) != list(classes):
         raise GBDError(
             f"{name}: made for other classes. It has {_listed(theirs)}, and the data has {_listed(classes)}. "
             "Use the config and the --data folder that it was trained with."
         )
-    weights = {key.removeprefix("module."): value for key, value in checkpoint.get("state_dict", checkpoint).items()}
+
+
+def verify_checkpoint(checkpoint: Mapping[str, Any], name: str, model: nn.Module, classes: Sequence[str]) -> None:
+    """Refuse a checkpoint that was made for other classes, or that would leave any of the model's weights random."""
+    verify_classes(name, (checkpoint.get("meta", {}).get("dataset_meta") or {}).get("classes"), classes)
+    weights = weights_of(checkpoint)
     # A stock checkpoint has nothing of a drop-in's branches, which then change nothing.
     branches = tuple(f"{path}." for path, module in model.named_modules() if isinstance(module, GBDBranch))
     absent = () if any(key.startswith(branches) for key in weights) else branches

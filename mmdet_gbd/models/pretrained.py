@@ -11,6 +11,7 @@ from mmengine.registry import WEIGHT_INITIALIZERS
 from mmengine.runner import CheckpointLoader
 from torch import Tensor, nn
 
+from mmdet_gbd.compat.checkpoints import weights_of
 from mmdet_gbd.errors import GBDError
 
 
@@ -30,8 +31,7 @@ class PretrainedModule(BaseModule):
     is_init: bool
 
     def fetch_weights(self, source: str) -> Mapping[str, Tensor]:
-        checkpoint = CheckpointLoader.load_checkpoint(source, map_location="cpu", logger="current")
-        return checkpoint.get("state_dict", checkpoint)
+        return weights_of(CheckpointLoader.load_checkpoint(source, map_location="cpu", logger="current"))
 
     def init_weights(self) -> None:
         source = self.init_cfg.get("checkpoint") if isinstance(self.init_cfg, dict) else None
@@ -45,7 +45,7 @@ class PretrainedModule(BaseModule):
 
     def _load(self, weights: Mapping[str, Tensor], prefix: str) -> None:
         wanted: dict[str, Any] = self.state_dict()
-        given = {key.removeprefix("module.").removeprefix(prefix).lstrip("."): value for key, value in weights.items()}
+        given = {key.removeprefix(prefix).lstrip("."): value for key, value in weights.items()}
         # Some conversions from Caffe store vectors as (1, C).
         given = {
             key: value[0] if value.dim() == 2 and wanted[key].dim() == 1 else value

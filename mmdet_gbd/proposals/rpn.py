@@ -14,7 +14,7 @@ from mmengine.dataset import Compose
 from mmengine.model import revert_sync_batchnorm
 from mmengine.registry import DefaultScope
 
-from mmdet_gbd.compat.checkpoints import read_checkpoint
+from mmdet_gbd.compat.checkpoints import read_checkpoint, weights_of
 from mmdet_gbd.errors import GBDError
 from mmdet_gbd.files import shipped_config
 from mmdet_gbd.proposals.store import file_key
@@ -50,10 +50,7 @@ class RPNGenerator:
         with DefaultScope.overwrite_default_scope("mmdet"), torch.random.fork_rng(devices=[]):
             model = revert_sync_batchnorm(MODELS.build(ConfigDict(self._model, type="TwoStageDetector")))
             pipeline = Compose(self._steps)
-        checkpoint = read_checkpoint(self._checkpoint)
-        weights = {
-            key.removeprefix("module."): value for key, value in checkpoint.get("state_dict", checkpoint).items()
-        }
+        weights = weights_of(read_checkpoint(self._checkpoint))
         try:  # A two-stage detector also accepts an RPN detector's names.
             missing = model.load_state_dict(weights, strict=False).missing_keys
         except RuntimeError as error:

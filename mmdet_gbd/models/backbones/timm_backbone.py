@@ -9,6 +9,9 @@ from mmdet.utils import OptConfigType
 from torch import Tensor, nn
 
 from mmdet_gbd.models.pretrained import PretrainedModule
+from mmdet_gbd.ops.products import fast_products
+from mmdet_gbd.ops.runtime import compute_dtype
+from mmdet_gbd.published import placed_backbone
 
 _HUB = "timm://"
 
@@ -41,20 +44,30 @@ class TimmBackbone(PretrainedModule):
         self.model = self._create(model_name, pretrained=False).requires_grad_(not frozen)
         self.train()
 
-    def _create(self, name: str, pretrained: bool) -> nn.Module:
+    def _create(self, name: str, pretrained: bool, **more: Any) -> nn.Module:
         import timm  # Takes a second, which models without it should not pay.
 
-        return timm.create_model(name, pretrained=pretrained, **self._options)
+        return timm.create_model(name, pretrained=pretrained, **self._options, **more)
+
+    @property
+    def hub_name(self) -> str | None:
+        """The timm model that `init_cfg` starts from, if it names one."""
+        source = str(self.init_cfg.get("checkpoint")) if isinstance(self.init_cfg, dict) else ""
+        return source.removeprefix(_HUB) if source.startswith(_HUB) else None
 
     def fetch_weights(self, source: str) -> Mapping[str, Tensor]:
         if source.startswith(_HUB):
-            weights: Mapping[str, Tensor] = self._create(source.removeprefix(_HUB), pretrained=True).state_dict()
+            name = source.removeprefix(_HUB)
+            placed = {"file": str(placed_backbone(name))} if placed_backbone(name).is_file() else None
+            weights: Mapping[str, Tensor] = self._create(name, True, pretrained_cfg_overlay=placed).state_dict()
         else:
             weights = super().fetch_weights(source)
         return {f"model.{key}": value for key, value in weights.items()}
 
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
-        return tuple(self.model(images.contiguous(memory_format=torch.channels_last)))
+        with fast_products(images, self.frozen):
+            levels = self.model(images.contiguous(memory_format=torch.channels_last))
+        return tuple(level.to(compute_dtype(images)) for level in levels)  # A transformer's stay in float32.
 
     def train(self, mode: bool = True) -> "TimmBackbone":
         super().train(mode and not self.frozen)
