@@ -12,7 +12,7 @@ model = dict(
         bbox_head=dict(roi_feat_size=5, block=dict(shortcut=None)),
         screen=None,
     ),
-    train_cfg=dict(rpn_proposal=top_100),
+    train_cfg=dict(rpn_proposal=top_100, rcnn=dict(sampler=dict(num=32))),
     test_cfg=dict(rpn=top_100),
 )
 custom_hooks = [dict(type="TrainOnlyHook", modules=["roi_head"])]
