@@ -20,6 +20,7 @@ from mmdet_gbd.apis.regions import score_regions, unscreened_head
 from mmdet_gbd.datasets.report import abridged
 from mmdet_gbd.errors import GBDError
 from mmdet_gbd.models import MultiContextRoIExtractor
+from mmdet_gbd.models.roi_heads.objectness import proposal_weights, weigh
 from mmdet_gbd.models.score_average import proposals_of
 from mmdet_gbd.ops.geometry import context_rois
 from mmdet_gbd.ops.message_passing import MessagePassing
@@ -79,11 +80,11 @@ def explain(detector: Detector, picture: Picture, rank: int = 1, name: str | Non
                 f"{path_of(picture) or 'The picture'}: the model finds {len(ranked)} detections"
                 f"{f' of {name}' if name else ''}, so there is none of rank {rank}. The best has rank 1."
             )
-        region, label = ranked[rank - 1]
+        region, label, weight = ranked[rank - 1]
 
         def score_without(senders: Iterable[int]) -> float:
             with _hooked(_messages_from(passes, senders), lambda _, __, sent: torch.zeros_like(sent)):
-                return float(score_regions(head, feats, region, corner)[0][0, label])
+                return weight * float(score_regions(head, feats, region, corner)[0][0, label])
 
         opened: dict[nn.Module, list[Tensor]] = defaultdict(list)
         gates = [gate for one in passes for way in (one.outward, one.inward) for gate in way.gate or ()]
@@ -97,7 +98,7 @@ def explain(detector: Detector, picture: Picture, rank: int = 1, name: str | Non
             pixels=pixels,
             name=detector.classes[label],
             label=label,
-            score=float(scores[0, label]),
+            score=weight * float(scores[0, label]),
             box=(boxes[0, label] / scale).cpu().numpy(),
             scales=[1 + padding for padding in paddings],
             contexts=context_rois(nn.functional.pad(region / scale, (1, 0)), paddings)[0, :, 1:].cpu().numpy(),
@@ -119,16 +120,18 @@ def _find_block(head: nn.Module, config: str) -> tuple[list[MessagePassing], tup
     raise GBDError(f"{config}: explain needs contexts that come from a MultiContextRoIExtractor.")
 
 
-def _detections(model: Any, feats: Any, sample: DetDataSample, corner: Tensor) -> list[tuple[Tensor, int]]:
-    """The proposal (1, 4) and the label of each detection, best first."""
-    regions, cfg = proposals_of(model, feats, [sample])[0].bboxes.float(), model.roi_head.test_cfg
-    if not len(regions):
+def _detections(model: Any, feats: Any, sample: DetDataSample, corner: Tensor) -> list[tuple[Tensor, int, float]]:
+    """The proposal (1, 4), the label and the proposal's weight of each detection, best first."""
+    proposals, cfg = proposals_of(model, feats, [sample])[0], model.roi_head.test_cfg
+    if not len(proposals):
         return []
+    regions, weights = proposals.bboxes.float(), proposal_weights(proposals, cfg)
     scores, boxes = score_regions(model.roi_head, feats, regions, corner)
-    _, labels, rows = multiclass_nms(
-        boxes.flatten(1), scores, cfg.score_thr, cfg.nms, cfg.max_per_img, return_inds=True
+    _, labels, pairs = multiclass_nms(
+        boxes.flatten(1), weigh(scores, weights), cfg.score_thr, cfg.nms, cfg.max_per_img, return_inds=True
     )
-    return list(zip(regions[rows // boxes.shape[1], None], labels.tolist(), strict=True))
+    rows = pairs // boxes.shape[1]
+    return list(zip(regions[rows, None], labels.tolist(), weights[rows, 0].tolist(), strict=True))
 
 
 def _messages_from(passes: Iterable[MessagePassing], senders: Iterable[int]) -> Iterator[nn.Module]:

@@ -3,9 +3,9 @@
 import torch
 from mmdet.models import DetTTAModel
 from mmdet.structures import DetDataSample, SampleList
-from mmdet.structures.bbox import bbox_overlaps
 
 from mmdet_gbd.errors import GBDError
+from mmdet_gbd.ops.voting import vote
 
 
 class BoxVotingTTA(DetTTAModel):
@@ -24,9 +24,5 @@ class BoxVotingTTA(DetTTAModel):
         labels = torch.cat([view.labels for view in views])
         merged = super()._merge_single_sample(data_samples)
         kept = merged.pred_instances
-        voters = (bbox_overlaps(kept.bboxes, boxes) >= self.tta_cfg.vote_iou) & (kept.labels[:, None] == labels)
-        weights = (voters * scores.float())[..., None]
-        # No matrix product, which autocast would round to a few pixels. A box without area has no voters.
-        total = weights.sum(1)
-        kept.bboxes = torch.where(total > 0, (weights * boxes).sum(1) / total, kept.bboxes)
+        kept.bboxes = vote(kept.bboxes, kept.labels, boxes, scores, labels, self.tta_cfg.vote_iou)
         return merged

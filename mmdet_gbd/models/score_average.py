@@ -15,6 +15,7 @@ from mmengine.structures import InstanceData
 from torch import Tensor, nn
 
 from mmdet_gbd.errors import GBDError
+from mmdet_gbd.ops.voting import candidates, vote
 
 
 def require_box_detector(model: nn.Module, name: str) -> None:
@@ -63,4 +64,7 @@ class ScoreAverage(nn.Module):
         per_class = torch.broadcast_tensors(*(one.bboxes.float().unflatten(1, (-1, 4)) for one in opinions))
         boxes, cfg = torch.stack(per_class).mean(0).flatten(1), self.test_cfg.rcnn
         found, labels = multiclass_nms(boxes, scores, cfg.score_thr, cfg.nms, cfg.max_per_img)
-        return InstanceData(bboxes=found[:, :4], scores=found[:, 4], labels=labels)
+        kept = found[:, :4]
+        if cfg.get("vote_iou"):
+            kept = vote(kept, labels, *candidates(boxes, scores, cfg.score_thr), cfg.vote_iou)
+        return InstanceData(bboxes=kept, scores=found[:, 4], labels=labels)

@@ -11,9 +11,9 @@ from tests.apis.tiny_models import CLASSES, tiny  # noqa: F401
 UNSCREENED = {"model.test_cfg.rcnn.screen_thr": 0}
 
 
-@pytest.mark.parametrize("name", ["faster", "fast", "mask"])
-def test_it_is_the_detection_that_detect_gives(tiny, name):
-    detector = tiny(name).build(options=UNSCREENED)
+@pytest.mark.parametrize(("name", "power"), [("faster", 0), ("faster", 1), ("fast", 0), ("mask", 0)])
+def test_it_is_the_detection_that_detect_gives(tiny, name, power):
+    detector = tiny(name).build(options=UNSCREENED | {"model.test_cfg.rcnn.objectness_power": power})
     hooks = [list(module._forward_hooks) for module in detector.model.modules()]
     found, told = detector("photo.png", 0), explain(detector, "photo.png", rank=2)
     assert (told.name, told.score) == (found.names[1], pytest.approx(found.scores[1], abs=1e-4))

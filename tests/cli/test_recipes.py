@@ -202,6 +202,10 @@ def test_averaging_scores_the_first_models_proposals():
     assert ScoreAverage(members).test_step(data)[0].pred_instances.scores.unique().tolist() == pytest.approx([0.3, 0.4])
     data["data_samples"][0].proposals = InstanceData(bboxes=torch.tensor([[20.0, 20, 60, 60]]))
     assert ScoreAverage(members).test_step(data)[0].pred_instances.bboxes.tolist() == [[22, 20, 62, 60]] * 2
+    members[0].test_cfg.rcnn.vote_iou = 0.5
+    data["data_samples"][0].proposals = InstanceData(bboxes=torch.tensor([[20.0, 20, 60, 60], [24, 20, 64, 60]]))
+    voted = ScoreAverage(members).test_step(data)[0].pred_instances.bboxes
+    torch.testing.assert_close(voted, torch.tensor([[24.0, 20, 64, 60]] * 2))
     data["data_samples"][0].proposals = InstanceData(bboxes=torch.zeros(0, 4))
     assert len(ScoreAverage(members).test_step(data)[0].pred_instances) == 0
 

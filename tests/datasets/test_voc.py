@@ -75,6 +75,12 @@ def test_keeps_fractions_and_difficult_objects(files, load):
     assert load(xml).get_data_info(0)["instances"][0] == {"bbox": [10.5, 5, 30, 25], "bbox_label": 0, "ignore_flag": 1}
 
 
+@pytest.mark.parametrize("use_ignored", [False, True])
+def test_difficult_objects_can_be_trained_on(files, load, use_ignored):
+    dataset = load(files.xml().replace("<difficult>0", "<difficult>1"), use_ignored=use_ignored)
+    assert dataset[0]["instances"] == [box | {"ignore_flag": int(not use_ignored)} for box in CLEAN]
+
+
 def test_counts_what_it_drops(files, load):
     boxes = [[10, 5, 30, 25], [4, 4, 4, 9], [70, 5, 90, 25], [4, 4, 4.5, 9], [1, 1, 9, 9]]
     dataset = load(files.xml(names=["dog"] * 4 + ["fox"], boxes=boxes), drop_other_classes=True)

@@ -2,11 +2,12 @@ import pytest
 import torch
 from mmdet.registry import MODELS
 
-from mmdet_gbd import config_path
+from mmdet_gbd import GBDError, config_path
 from mmdet_gbd.apis.benchmark.baselines import plain_detector
 from mmdet_gbd.apis.benchmark.workloads import random_batch
 from mmdet_gbd.apis.config import load_config
 from mmdet_gbd.models.roi_heads import screening
+from mmdet_gbd.models.score_average import score_proposals
 from tests.helpers import random_rois, relative_error
 
 
@@ -69,3 +70,20 @@ def test_screened_regions_keep_their_cheap_prediction_and_the_rest_are_exact(det
             assert relative_error(values, exact[name].where(foreground[:, None] >= threshold, cheap[name])) < 1e-4
         assert sum(seen) == count
         assert max(seen, default=0) <= 6
+
+
+@torch.no_grad()
+def test_objectness_scales_each_proposals_classes(detector):
+    data = detector.eval().data_preprocessor(random_batch(detector, 3, (64, 64), 10), False)
+    samples, feats = data["data_samples"], detector.extract_feat(data["inputs"])
+    proposals = [sample.proposals[:count] for sample, count in zip(samples, (10, 0, 4), strict=True)]
+    plain = score_proposals(detector, feats, samples, proposals)
+    detector.roi_head.test_cfg.objectness_power = 0.5
+    with pytest.raises(GBDError, match="needs proposals with scores"):
+        score_proposals(detector, feats, samples, proposals)
+    for one in proposals:
+        one.scores = torch.linspace(0, 1, len(one)).to(one.bboxes)
+    weighed = score_proposals(detector, feats, samples, proposals)
+    for before, after, one in zip(plain, weighed, proposals, strict=True):
+        torch.testing.assert_close(after.scores[:, :-1], before.scores[:, :-1] * one.scores.sqrt()[:, None])
+        assert torch.equal(after.bboxes, before.bboxes)
