@@ -93,6 +93,8 @@ def test_a_published_model_scores_as_its_checkpoint(demo_config, public, cli, tm
     assert not any(key.startswith("backbone") for key in safetensors.torch.load_file("tiny.safetensors"))
     whole, slim = (evaluate(cfg, name) | {"images_per_second": 0} for name in ("run/epoch_1.pth", "tiny.safetensors"))
     assert slim == pytest.approx(whole, abs=0.02)
+    status, _, err = cli("train", demo_config, "--resume", "tiny.safetensors")
+    assert (status, "tiny.safetensors: it has weights but no training state" in err) == (1, True)
     status, _, err = cli("publish", demo_config, "tiny.safetensors", "--out", "tiny.safetensors")
     assert status == 1
     assert "would be lost" in err

@@ -52,6 +52,11 @@ class CheckpointMatchHook(Hook):
         self.classes = classes
 
     def after_load_checkpoint(self, runner: Runner, checkpoint: dict[str, Any]) -> None:
+        if runner.cfg.resume and "epoch" not in checkpoint.get("meta", {}):
+            raise GBDError(
+                f"{runner.cfg.load_from}: it has weights but no training state, so it cannot be resumed. "
+                f"To start from it, pass --cfg-options load_from={runner.cfg.load_from}"
+            )
         verify_checkpoint(checkpoint, runner.cfg.load_from, bare_model(runner), self.classes)
 
 
