@@ -30,6 +30,7 @@ from mmdet_gbd.models import MultiContextRoIExtractor
 from mmdet_gbd.proposals.prepare import find_steps
 
 OPSET = 17
+_ANTIALIAS_OPSET = 18
 _FREE_AXES = {"image": {0: "height", 1: "width"}, **{name: {0: "regions"} for name in ("boxes", "scores", "refined")}}
 _SCORE_TOLERANCE = 2e-3
 _PIXEL_TOLERANCE = 0.5
@@ -128,7 +129,17 @@ def _example(height: int, width: int, regions: int) -> tuple[Tensor, Tensor]:
     return image, torch.tensor([3.3, 4.6, 0, 0]) + shares * torch.tensor([0, 0, width - 0.7, height - 0.7])
 
 
+def _antialiased_bicubic(graph: Any, maps: Any, size: Any, *_: Any) -> Any:
+    """How timm fits a transformer's position embedding to the picture. PyTorch has no translation for it."""
+    unused = graph.op("prim::Constant").setType(torch._C.OptionalType.ofTensor())
+    filtering = {"mode_s": "cubic", "cubic_coeff_a_f": -0.5, "antialias_i": 1, "exclude_outside_i": 1}
+    resized = graph.op("Resize", maps, unused, unused, size, axes_i=[2, 3], **filtering)
+    return resized.setType(maps.type().with_sizes([None] * 4))
+
+
 def _trace(graph: nn.Module) -> bytes:
+    torch.onnx.register_custom_op_symbolic("aten::_upsample_bicubic2d_aa", _antialiased_bicubic, _ANTIALIAS_OPSET)
+    resizes_embedding = any(getattr(module, "dynamic_img_size", False) for module in graph.modules())
     # The tracing exporter is the one that every supported PyTorch has.
     tracing: dict[str, Any] = {"dynamo": False} if "dynamo" in inspect.signature(torch.onnx.export).parameters else {}
     file: Any = io.BytesIO()
@@ -142,7 +153,7 @@ def _trace(graph: nn.Module) -> bytes:
             input_names=["image", "boxes"],
             output_names=["scores", "refined"],
             dynamic_axes=_FREE_AXES,
-            opset_version=OPSET,
+            opset_version=_ANTIALIAS_OPSET if resizes_embedding else OPSET,
             **tracing,
         )
     return file.getvalue()
@@ -159,7 +170,8 @@ def _describe(content: bytes, detector: Detector) -> bytes:
     for output, sizes in zip(model.graph.output, ([count + 1], [count, 4]), strict=True):
         output.CopyFrom(onnx.helper.make_tensor_value_info(output.name, onnx.TensorProto.FLOAT, ["regions", *sizes]))
     resize = next(find_steps(get_test_pipeline_cfg(cfg), "Resize"), {})
-    after = {key: cfg.model.test_cfg.rcnn.get(key) for key in ("score_thr", "nms", "max_per_img")}
+    steps = ("objectness_power", "score_thr", "nms", "vote_iou", "max_per_img")
+    after = {key: cfg.model.test_cfg.rcnn.get(key) for key in steps}
     notes = {"classes": detector.classes, "resize": resize, "postprocess": after}
     onnx.helper.set_model_props(model, {key: json.dumps(value, default=str) for key, value in notes.items()})
     onnx.checker.check_model(content := model.SerializeToString())

@@ -33,6 +33,7 @@ class TokenPyramid(nn.Module):
                 ConvModule(out_channels, out_channels, 3, stride, padding=1, norm_cfg=_NORM) for _ in range(count)
             )
 
+        self.norms = nn.ModuleList(nn.LayerNorm(channels, elementwise_affine=False) for channels in in_channels)
         self.dropout = nn.Dropout2d(dropout)
         self.mix = ConvModule(sum(in_channels), out_channels, 1, norm_cfg=_NORM, act_cfg=None)
         self.halve = convolutions(num_outs - 1, stride=2)
@@ -40,7 +41,7 @@ class TokenPyramid(nn.Module):
         self.up = convolutions(num_outs - 1)
 
     def forward(self, maps: Sequence[Tensor]) -> tuple[Tensor, ...]:
-        tokens = [functional.layer_norm(one.permute(0, 2, 3, 1), (one.shape[1],)) for one in maps]
+        tokens = [norm(one.permute(0, 2, 3, 1)) for norm, one in zip(self.norms, maps, strict=True)]
         level = self.mix(self.dropout(torch.cat(tokens, dim=3).permute(0, 3, 1, 2)))
         levels = [level + self.down[0](level)]
         for halve, down in zip(self.halve, self.down[1:], strict=True):
