@@ -1,0 +1,112 @@
+"""The detector that ships. Its backbone is downloaded once, and the tests that need it skip without a network."""
+
+import json
+from pathlib import Path
+
+import cv2
+import huggingface_hub
+import numpy as np
+import pytest
+import torch
+from mmdet.apis import DetInferencer
+from torchvision.ops import box_convert, box_iou
+
+from mmdet_gbd import GBDError
+from mmdet_gbd.apis.config import load_config
+from mmdet_gbd.apis.inference import Detector
+from mmdet_gbd.apis.runs import train
+from mmdet_gbd.compat.checkpoints import read_checkpoint
+from mmdet_gbd.files import DEFAULT_DETECTOR, default_weights, shipped_config, shipped_weights
+from mmdet_gbd.published import backbone_file, placed_backbone
+
+BACKBONE = "vit_small_patch14_dinov2.lvd142m"
+# Of VOC2007's 000004.jpg, as its annotators labelled them.
+CARS = [
+    [13.0, 311, 84, 362],
+    [362, 330, 500, 389],
+    [235, 328, 334, 375],
+    [175, 327, 252, 364],
+    [139, 320, 189, 359],
+    [108, 325, 150, 353],
+    [84, 323, 121, 350],
+]
+
+
+@pytest.fixture
+def weights():
+    return shipped_weights(default_weights(str(shipped_config(DEFAULT_DETECTOR))))
+
+
+@pytest.fixture
+def street(real_data, tmp_path, monkeypatch):
+    try:
+        backbone_file(BACKBONE)
+    except GBDError as error:
+        pytest.skip(str(error))
+    monkeypatch.chdir(tmp_path)
+    return real_data / "selective-search/000004.jpg"
+
+
+def test_the_file_is_small(weights):
+    assert weights.stat().st_size <= 20e6
+
+
+def test_it_finds_the_cars_with_nothing_named_and_keeps_each_run(cli, street):
+    for run in ("1", "2"):
+        status, out, _ = cli("detect", street)
+        found = json.loads(Path("detections", run, "predictions.json").read_bytes())
+        assert (status, {entry["label"] for entry in found}) == (0, {"car"})
+        assert f"car: {len(found)}" in out
+    boxes = box_convert(torch.tensor([entry["bbox"] for entry in found]), "xywh", "xyxy")
+    assert (box_iou(torch.tensor(CARS), boxes).amax(dim=1) >= 0.5).all()
+
+
+def test_it_explains_itself(cli, street):
+    status, out, _ = cli("explain", street, "--out", "why.png")
+    assert (status, out.split()[0], Path("why.png").is_file()) == (0, "car", True)
+
+
+def test_it_exports_for_any_picture_size(cli, street):
+    onnxruntime = pytest.importorskip("onnxruntime")
+    assert cli("export", "--out", "model.onnx")[0] == 0
+    picture, boxes = cv2.resize(cv2.imread(str(street)), (517, 420)), np.float32(CARS)
+    scores, _ = onnxruntime.InferenceSession("model.onnx").run(None, {"image": picture, "boxes": boxes})
+    np.testing.assert_allclose(scores, Detector(device="cpu").score(picture, boxes).scores, atol=1e-4)
+
+
+def test_mmdetections_inferencer_gives_the_same(street):
+    config = str(shipped_config(DEFAULT_DETECTOR))
+    ours, inferencer = Detector(device="cpu")(street), DetInferencer(config, default_weights(config), "cpu")
+    (theirs,) = inferencer(str(street))["predictions"]
+    np.testing.assert_allclose(theirs["bboxes"][: len(ours)], ours.boxes, atol=0.01)
+
+
+def test_fine_tuning_keeps_all_but_the_classifiers(street, real_data, weights):
+    options = {"optim_wrapper.optimizer.lr": 0.0, "min_epoch_images": 0, "train_dataloader.dataset.indices": 4}
+    cfg = load_config("faster_rcnn_gbd_dinov2_finetune", options | {"train_cfg.max_epochs": 1}, real_data / "BCCD")
+    cfg.val_cfg = cfg.val_dataloader = cfg.val_evaluator = None
+    shipped = read_checkpoint(weights)["state_dict"]
+    fresh = [name for name, value in train(cfg).model.named_parameters() if not torch.equal(value, shipped[name])]
+    assert [name.split(".")[-2] for name in fresh] == ["fc_cls"] * 4
+
+
+def test_without_a_network_the_message_says_what_to_download(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path))
+    status, _, err = cli("detect", "photo.jpg")
+    assert status == 1
+    assert f"timm/{BACKBONE}/resolve/main/model.safetensors and save it here as {placed_backbone(BACKBONE)}" in err
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--config", "faster_rcnn_gbd_r18_voc07"], "name its checkpoint"),
+        (["--weights", "mine.pth"], "mine.pth: name the config"),
+        (["--config", DEFAULT_DETECTOR, "--weights", "mmdet_gbd://yolo"], "no such weights ship"),
+    ],
+)
+def test_the_shipped_weights_stand_in_for_no_others(cli, options, message):
+    status, _, err = cli("detect", "photo.jpg", *options)
+    assert (status, message in err) == (1, True)
