@@ -23,6 +23,9 @@ init_default_scope(cfg.default_scope)
 print(mmdet_gbd.config_path('gbd/fast_rcnn_gbd_bninception_coco.py'))
 print(MODELS.build(cfg.model).roi_head.bbox_head.fc_cls.out_features)
 print(Config.fromfile('scheme.py').model.type)
+from mmengine.hub import get_config
+from mmdet_gbd.files import shipped_weights
+print(shipped_weights(get_config('mmdet_gbd::gbd/faster_rcnn_gbd_dinov2_voc07.py', pretrained=True).model_path))
 """
 
 
@@ -38,6 +41,7 @@ def test_configs_are_inherited_from_a_wheel_in_a_cold_process(tmp_path):
     env = {**os.environ, "PYTHONPATH": str(tmp_path / "site")}
     result = subprocess.run([sys.executable, "-c", PROGRAM], cwd=tmp_path, env=env, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
-    path, logits, kind = result.stdout.splitlines()[-3:]
+    path, logits, kind, weights = result.stdout.splitlines()[-4:]
     assert Path(path).is_relative_to(tmp_path / "site")
+    assert Path(weights).is_relative_to(tmp_path / "site")
     assert (logits, kind) == ("4", "MaskRCNN")

@@ -1,6 +1,7 @@
 """Time detectors side by side on the same photos, each at its own test size, from decoded pixels to detections."""
 
 import argparse
+import logging
 import tempfile
 import time
 from pathlib import Path
@@ -54,6 +55,7 @@ def main() -> None:
         parser.error(f"{args.photos}: no .jpg files to time.")
     photos = [read_image(path) for path in paths[:: max(1, len(paths) // args.count)][: args.count]]
 
+    logging.disable(logging.INFO)  # MMEngine logs how it starts each weight.
     keep_freed_memory()
     detectors = [build(model, args.amp) for model in args.models]
     # A first, untimed turn on each photo keeps the set-up for a new input size out of the figures.

@@ -1,0 +1,2 @@
+Import:
+  - configs/gbd/metafile.yml
