@@ -23,9 +23,10 @@ init_default_scope(cfg.default_scope)
 print(mmdet_gbd.config_path('gbd/fast_rcnn_gbd_bninception_coco.py'))
 print(MODELS.build(cfg.model).roi_head.bbox_head.fc_cls.out_features)
 print(Config.fromfile('scheme.py').model.type)
-from mmengine.hub import get_config
-from mmdet_gbd.files import shipped_weights
-print(shipped_weights(get_config('mmdet_gbd::gbd/faster_rcnn_gbd_dinov2_voc07.py', pretrained=True).model_path))
+from mmengine import load
+from mmdet_gbd.files import CONFIG_ROOT, shipped_weights
+(metafile,) = load(CONFIG_ROOT.parent / 'model-index.yml')['Import']
+print(shipped_weights(load(CONFIG_ROOT.parent / metafile)['Models'][0]['Weights']))
 """
 
 
