@@ -1,5 +1,6 @@
 """Training and testing with MMEngine's runner."""
 
+import atexit
 import copy
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,7 +10,7 @@ from mmdet.evaluation import DumpDetResults
 from mmdet.registry import RUNNERS
 from mmengine.config import Config
 from mmengine.device import get_device
-from mmengine.dist import is_distributed
+from mmengine.dist import barrier, is_distributed
 from mmengine.logging import print_log
 from mmengine.runner import Runner
 
@@ -59,6 +60,7 @@ def train(cfg: Config, amp: bool = False, resume: str | None = None, auto_scale_
     if cfg.resume:
         runner.register_hook(CheckpointMatchHook(config_classes(cfg, "train")))
     runner.train()
+    barrier()
     return runner
 
 
@@ -104,7 +106,9 @@ def evaluate(
     runner.register_hook(ThroughputHook())
     if out is not None:
         runner.test_evaluator.metrics.append(DumpDetResults(out_file_path=out))
-    return runner.test()
+    metrics = runner.test()
+    barrier()
+    return metrics
 
 
 def _with_work_dir(cfg: Config) -> Config:
@@ -138,11 +142,19 @@ def _build_runner(cfg: Config, splits: tuple[str, ...]) -> Runner:
     return runner
 
 
+def _leave_process_group() -> None:
+    if is_distributed():
+        torch.distributed.destroy_process_group()
+
+
 def _distribute_on_cpu(cfg: Config) -> None:
     if cfg.launcher != "pytorch":
         raise GBDError(f"--launcher {cfg.launcher} needs GPUs. On CPUs, start the processes with tools/dist_train.sh.")
     if not is_distributed():
         torch.distributed.init_process_group("gloo")
+        # A Gloo thread that still holds a tensor when Python exits aborts the process. So a run ends with a barrier,
+        # and the group is closed first.
+        atexit.register(_leave_process_group)
     cfg.model_wrapper_cfg = {
         "type": "CpuDistributedDataParallel",
         "broadcast_buffers": False,
