@@ -6,6 +6,7 @@ from mmdet_gbd.models.backbones.pixels import Pixels
 from mmdet_gbd.models.backbones.timm_backbone import TimmBackbone
 from mmdet_gbd.models.bbox_heads.fc_tail import FCTail
 from mmdet_gbd.models.bbox_heads.gbd_bbox_head import GBDBBoxHead
+from mmdet_gbd.models.bbox_heads.timm_tail import TimmTail
 from mmdet_gbd.models.necks.gated_bidirectional import GatedBiDirectionalNeck
 from mmdet_gbd.models.necks.token_pyramid import TokenPyramid
 from mmdet_gbd.models.roi_extractors.multi_context import MultiContextRoIExtractor
@@ -25,5 +26,6 @@ __all__ = [
     "MultiRegionRoIExtractor",
     "Pixels",
     "TimmBackbone",
+    "TimmTail",
     "TokenPyramid",
 ]

@@ -3,11 +3,12 @@ import safetensors.torch
 import timm
 import torch
 from mmdet.registry import MODELS
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from mmdet_gbd import GBDError
 from mmdet_gbd.apis.config import load_config
-from mmdet_gbd.models import BNInception, TimmBackbone
-from tests.helpers import relative_error
+from mmdet_gbd.models import BNInception, TimmBackbone, TimmTail
+from tests.helpers import gradients, relative_error
 
 
 @pytest.fixture(scope="module")
@@ -87,3 +88,56 @@ def test_timm_backbone_loads_a_local_file_and_stays_frozen(tmp_path):
     (features,) = backbone.train()(images)
     assert not features.requires_grad
     assert relative_error(features, source.forward_features(images)) < 1e-5
+
+
+class AveragePools(TorchDispatchMode):
+    """Notes, for each average pool's backward pass, whether it is padded and channels last: wrong on CUDA."""
+
+    def __init__(self):
+        super().__init__()
+        self.at_risk = []
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        if function is torch.ops.aten.avg_pool2d_backward.default:
+            self.at_risk.append(any(args[4]) and not args[1].is_contiguous())
+        return function(*args, **(kwargs or {}))
+
+
+@pytest.mark.parametrize("build", [lambda: BNInception(last="5b"), lambda: TimmBackbone("resnest14d", (4,))])
+def test_no_padded_average_pool_runs_channels_last(build):
+    (features,) = build()(torch.randn(2, 3, 96, 96))
+    with AveragePools() as pools:
+        features.sum().backward()
+    assert set(pools.at_risk) == {False}
+
+
+def test_bninception_has_the_gradient_of_the_independent_network(independent, device):
+    ours = BNInception(first="3a", last="3a")
+    ours.load_state_dict(independent.state_dict(), strict=False)
+    maps, seen = torch.randn(1, 192, 8, 12, requires_grad=True), []
+    with (
+        independent.pool2_3x3_s2.register_forward_hook(lambda *_: maps),
+        independent.inception_3b_pool.register_forward_pre_hook(lambda _, given: seen.append(given[0])),
+    ):
+        independent.features(torch.zeros(1, 3, 32, 32))
+    (actual,) = gradients(ours.to(device)(maps.to(device))[0], [maps])
+    assert relative_error(actual, gradients(seen[0], [maps])[0]) < 1e-4
+
+
+def test_a_random_bninception_keeps_its_signal():
+    one, other = BNInception(last="5b")(torch.randn(2, 3, 64, 64) * 60)[0].detach()
+    assert 0.02 < (one - other).std() < 20
+
+
+def test_a_timm_model_splits_into_a_backbone_and_a_tail_from_one_setting(tmp_path):
+    source = timm.create_model("resnet18", zero_init_last=False).eval()
+    safetensors.torch.save_file(source.state_dict(), tmp_path / "model.safetensors")
+    options = {"model.backbone.init_cfg.checkpoint": str(tmp_path / "model.safetensors")}
+    detector = MODELS.build(load_config("fast_rcnn_gbd_r18_voc07", options).model)
+    detector.init_weights()
+    images, tail = torch.randn(2, 3, 64, 64), detector.train().roi_head.bbox_head.tail
+    assert relative_error(tail(*detector.backbone(images))[0], source.forward_features(images)) < 1e-5
+    parts = (*detector.backbone.named_parameters(), *tail.named_parameters())
+    assert {name.split(".")[1] for name, weight in parts if weight.requires_grad} == {"layer2", "layer3", "layer4"}
+    with pytest.raises(GBDError, match=r"layer3, layer4, got 'stage4'"):
+        TimmTail("resnet18", first="stage4")

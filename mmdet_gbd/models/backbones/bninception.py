@@ -44,6 +44,7 @@ _BLOCKS = {
     "5b": _Inception(352, 192, 320, 192, 224, 128),
 }
 _STAGES = ("stem", *_BLOCKS)
+_PIXEL_SPREAD = 64
 
 
 def _in_channels(stage: str) -> int:
@@ -55,6 +56,11 @@ def _in_channels(stage: str) -> int:
 
 def _halve(maps: Tensor) -> Tensor:
     return F.max_pool2d(maps, 3, stride=2, ceil_mode=True)
+
+
+def _average(maps: Tensor) -> Tensor:
+    """Padded first: CUDA's backward pass misplaces the pool's own padding on channels-last maps (pytorch#188344)."""
+    return F.avg_pool2d(F.pad(maps, (1, 1, 1, 1)), 3, stride=1)
 
 
 @MODELS.register_module()
@@ -88,6 +94,8 @@ class BNInception(PretrainedModule):
 
     def _add(self, name: str, source: int, target: int, kernel: int = 1, stride: int = 1) -> None:
         conv = nn.Conv2d(source, target, kernel, stride, padding=kernel // 2)
+        # Frozen norms rescale nothing, so a random start must itself keep the signal near 1.
+        nn.init.normal_(conv.weight, std=(2 / (source * kernel**2)) ** 0.5 / (_PIXEL_SPREAD if source == 3 else 1))
         self.add_module(name, conv)
         self.add_module(f"{name}_bn", nn.BatchNorm2d(target).requires_grad_(not self.frozen_norm))
 
@@ -116,7 +124,7 @@ class BNInception(PretrainedModule):
         ]
         if _BLOCKS[stage].stride == 2:
             return torch.cat([*branches, _halve(maps)], dim=1)
-        pooled = F.max_pool2d(maps, 3, 1, 1) if stage == "5b" else F.avg_pool2d(maps, 3, 1, 1)
+        pooled = F.max_pool2d(maps, 3, 1, 1) if stage == "5b" else _average(maps)
         return torch.cat([self._run(maps, name, "1x1"), *branches, self._run(pooled, name, "pool_proj")], dim=1)
 
     def forward(self, maps: Tensor) -> tuple[Tensor]:

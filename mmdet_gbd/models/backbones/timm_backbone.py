@@ -8,6 +8,7 @@ from mmdet.registry import MODELS
 from mmdet.utils import OptConfigType
 from torch import Tensor, nn
 
+from mmdet_gbd.errors import GBDError
 from mmdet_gbd.models.pretrained import PretrainedModule
 from mmdet_gbd.ops.products import fast_products
 from mmdet_gbd.ops.runtime import compute_dtype
@@ -27,6 +28,7 @@ class TimmBackbone(PretrainedModule):
         out_indices: which of its feature maps to give.
         frozen: train none of it, which lets `FeatureCacheHook` compute each image's features once.
         init_cfg: `dict(type='Pretrained', checkpoint=...)` with `'timm://resnet18.a1_in1k'` or a file in timm's layout.
+        train_from: freeze only the layers before this one, such as `'layer2'`.
         options: passed on to `timm.create_model`.
     """
 
@@ -36,13 +38,24 @@ class TimmBackbone(PretrainedModule):
         out_indices: Sequence[int],
         frozen: bool = False,
         init_cfg: OptConfigType = None,
+        train_from: str | None = None,
         **options: Any,
     ) -> None:
         super().__init__(init_cfg)
         self.frozen = frozen
         self._options = dict(features_only=True, out_indices=tuple(out_indices), **options)
         self.model = self._create(model_name, pretrained=False).requires_grad_(not frozen)
+        for name in self._layers_before(train_from) if train_from else ():
+            self.model.get_submodule(name).requires_grad_(False)
+        # Other families can hold padded average pools, whose CUDA gradient is wrong channels last (pytorch#188344).
+        self._layout = torch.channels_last if frozen or model_name.startswith("resnet") else torch.contiguous_format
         self.train()
+
+    def _layers_before(self, layer: str) -> list[str]:
+        names = [name for name, _ in self.model.named_children()]
+        if layer not in names:
+            raise GBDError(f"{type(self).__name__}: expected one of the layers {', '.join(names)}, got {layer!r}.")
+        return names[: names.index(layer)]
 
     def _create(self, name: str, pretrained: bool, **more: Any) -> nn.Module:
         import timm  # Takes a second, which models without it should not pay.
@@ -66,7 +79,7 @@ class TimmBackbone(PretrainedModule):
 
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
         with fast_products(images, self.frozen):
-            levels = self.model(images.contiguous(memory_format=torch.channels_last))
+            levels = self.model(images.contiguous(memory_format=self._layout))
         return tuple(level.to(compute_dtype(images)) for level in levels)  # A transformer's stay in float32.
 
     def train(self, mode: bool = True) -> "TimmBackbone":

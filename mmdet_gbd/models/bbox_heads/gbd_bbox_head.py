@@ -48,7 +48,8 @@ class GBDBBoxHead(BBoxHead):
         num_contexts: K. `GBDRoIHead` takes it from the extractor.
         stem: shared layers before the block, for pooling that comes earlier than the block does.
         block: a `GatedBiDirectionalNeck`, whose `in_channels` and `num_contexts` are filled in.
-        tail: shared layers after the block: `BNInception`, `ResLayer` or `FCTail`. Maps are then averaged over space.
+        tail: shared layers after the block: `BNInception`, `TimmTail`, `ResLayer` or `FCTail`. Maps are then averaged
+            over space.
         dropout: on the concatenated features.
         recompute: if set, the stem, the block and the tail each keep the activations of only this many inputs at a
             time in training, and compute the others again for the backward pass.
