@@ -15,10 +15,10 @@ model = dict(
             tail=dict(_delete_=True, type="FCTail", widths=(128,)),
             dropout=0.0,
             num_classes=2,
+            recompute=None,
         ),
         screen=dict(channels=16, widths=(128,)),
     ),
-    train_cfg=dict(rcnn=dict(sampler=dict(num=16))),
 )
 
 train_pipeline = [
@@ -51,5 +51,6 @@ test_evaluator = val_evaluator
 train_cfg = dict(max_epochs=4, val_interval=4)
 optim_wrapper = dict(_delete_=True, type="OptimWrapper", optimizer=dict(type="AdamW", lr=2e-3))
 param_scheduler = [dict(type="CosineAnnealingLR", convert_to_iter_based=True)]
+auto_scale_lr = dict(base_batch_size=4)
 randomness = dict(seed=0)
 default_hooks = dict(visualization=dict(score_thr=0.7))

@@ -1,7 +1,7 @@
 _base_ = [
     "../_base_/models/fast_rcnn_bninception.py",
     "../_base_/datasets/voc0712.py",
-    "../_base_/schedules/sgd_14e.py",
+    "../_base_/schedules/sgd_87e.py",
     "../_base_/default_runtime.py",
 ]
 

@@ -1,6 +1,6 @@
 _base_ = [
     "../_base_/models/fast_rcnn_gbd_bninception.py",
     "../_base_/datasets/coco.py",
-    "../_base_/schedules/sgd_2e.py",
+    "../_base_/schedules/sgd_12e.py",
     "../_base_/default_runtime.py",
 ]

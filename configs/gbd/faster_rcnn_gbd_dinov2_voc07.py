@@ -48,5 +48,5 @@ train_dataloader = dict(dataset=dict(pipeline=train_pipeline, use_ignored=True))
 val_dataloader = dict(dataset=dict(pipeline=test_pipeline))
 test_dataloader = val_dataloader
 train_cfg = dict(max_epochs=10, val_interval=10)
-optim_wrapper = dict(optimizer=dict(lr=1e-3, weight_decay=0.1, foreach=None, fused=True))
+optim_wrapper = dict(optimizer=dict(lr=1e-3, weight_decay=0.1))
 default_hooks = dict(feature_cache=dict(max_gb=40))

@@ -80,6 +80,13 @@ test_pipeline = [
     dict(type="LoadAnnotations", with_bbox=True),
     _base_.test_pipeline[-1],
 ]
-train_dataloader = dict(batch_size=4, num_workers=0, dataset=dict(pipeline=train_pipeline))
-val_dataloader = dict(num_workers=0, dataset=dict(pipeline=test_pipeline))
+# A GPU would wait for the pictures. On a CPU, workers would only take cores from the network.
+workers = 4 if __import__("torch").cuda.is_available() else 0
+train_dataloader = dict(
+    batch_size=4,
+    num_workers=workers,
+    batch_sampler=dict(type="AspectRatioBatchSampler"),
+    dataset=dict(pipeline=train_pipeline),
+)
+val_dataloader = dict(num_workers=workers, dataset=dict(pipeline=test_pipeline))
 test_dataloader = val_dataloader

@@ -5,12 +5,14 @@ from mmdet_gbd.compat.cpu import CpuAmpOptimWrapper, CpuDistributedDataParallel
 from mmdet_gbd.engine.feature_cache import FeatureCacheHook
 from mmdet_gbd.engine.freezing import TrainOnlyHook
 from mmdet_gbd.engine.hooks import FiniteLossHook, ThroughputHook, verify_checkpoint
+from mmdet_gbd.engine.shared_batch import SharedBatchSampler
 
 __all__ = [
     "CpuAmpOptimWrapper",
     "CpuDistributedDataParallel",
     "FeatureCacheHook",
     "FiniteLossHook",
+    "SharedBatchSampler",
     "ThroughputHook",
     "TrainOnlyHook",
     "verify_checkpoint",

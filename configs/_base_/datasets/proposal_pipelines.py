@@ -14,10 +14,11 @@ test_pipeline = [
     dict(type="AddProposals", max_proposals=2000),
     dict(type="PackDetInputs", meta_keys=("img_id", "img_path", "ori_shape", "img_shape", "scale_factor")),
 ]
+# The 12 images of the authors' step, which all the GPUs of a run share.
 train_dataloader = dict(
-    batch_size=2,
-    num_workers=2,
+    batch_size=12,
+    num_workers=4,
     sampler=dict(type="DefaultSampler", shuffle=True),
-    batch_sampler=dict(type="AspectRatioBatchSampler"),
+    batch_sampler=dict(type="SharedBatchSampler"),
 )
 val_dataloader = dict(batch_size=1, num_workers=2, sampler=dict(type="DefaultSampler", shuffle=False))

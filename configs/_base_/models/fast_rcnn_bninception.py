@@ -2,7 +2,9 @@
 model = dict(
     type="FastRCNN",
     init_cfg=dict(type="BackboneWeightsInHead"),
-    data_preprocessor=dict(type="DetDataPreprocessor", mean=[104, 117, 128], std=[1, 1, 1], pad_size_divisor=32),
+    data_preprocessor=dict(
+        type="DetDataPreprocessor", mean=[104, 117, 128], std=[1, 1, 1], pad_size_divisor=32, non_blocking=True
+    ),
     backbone=dict(
         type="BNInception", last="4d", init_cfg=dict(type="Pretrained", checkpoint="open-mmlab://bninception_caffe")
     ),
@@ -27,8 +29,8 @@ model = dict(
     train_cfg=dict(
         rcnn=dict(
             assigner=dict(type="MaxIoUAssigner", pos_iou_thr=0.5, neg_iou_thr=0.5, match_low_quality=False),
-            # With two images a step, the paper's 192 regions.
-            sampler=dict(type="RandomSampler", num=96, pos_fraction=0.25, add_gt_as_proposals=True),
+            # With 12 images a step, the paper's 192 regions.
+            sampler=dict(type="RandomSampler", num=16, pos_fraction=0.25, add_gt_as_proposals=True),
             pos_weight=-1,
         )
     ),

@@ -19,6 +19,6 @@ custom_hooks = [dict(type="TrainOnlyHook", modules=["roi_head"])]
 default_hooks = dict(feature_cache=dict(max_gb=40, in_tests=True))
 
 train_cfg = dict(max_epochs=2)
-optim_wrapper = dict(optimizer=dict(lr=1e-3, foreach=None, fused=True))
+optim_wrapper = dict(optimizer=dict(lr=1e-3))
 val_dataloader = test_dataloader = dict(batch_size=4)
 val_evaluator = test_evaluator = dict(iou_thrs=[0.5, 0.55, 0.6, 0.65, 0.7, 0.75, 0.8, 0.85, 0.9, 0.95])
