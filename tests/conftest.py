@@ -31,7 +31,12 @@ def _seeded_in_mmdet_scope():
 
 
 @pytest.fixture(
-    params=["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU"))]
+    params=[
+        pytest.param("cpu", marks=pytest.mark.on_device),
+        pytest.param(
+            "cuda", marks=[pytest.mark.on_device, pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")]
+        ),
+    ]
 )
 def device(request):
     with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
@@ -60,12 +65,10 @@ def cli(capsys):
 
 @pytest.fixture
 def fast_bfloat16():
-    from mmdet_gbd.apis.devices import choose_device
+    from mmdet_gbd.apis.devices import choose_device, choose_precision
 
-    try:
-        choose_device(amp=True)
-    except mmdet_gbd.GBDError as error:
-        pytest.skip(str(error))
+    if choose_precision(choose_device(), amp=True) != torch.bfloat16:
+        pytest.skip("this device has no bfloat16")
 
 
 @pytest.fixture

@@ -22,7 +22,7 @@ from mmengine.registry import DefaultScope
 from torch import Tensor, nn
 
 from mmdet_gbd.apis.config import load_config
-from mmdet_gbd.apis.devices import choose_device
+from mmdet_gbd.apis.devices import choose_device, choose_precision
 from mmdet_gbd.apis.loading import load_model
 from mmdet_gbd.apis.regions import clip_boxes, score_regions, unscreened_head
 from mmdet_gbd.datasets.configs import type_name
@@ -71,7 +71,7 @@ class Detector:
         config: a file, a shipped config's bare name, or a loaded config. By default, the shipped detector's.
         weights: a checkpoint file or URL, which only the shipped detector can go without. It gives the classes.
         device: such as `'cpu'` or `'cuda:1'`. By default a GPU, if there is one.
-        amp: mixed precision.
+        amp: mixed precision, where the device has any.
         options: config overrides by dotted key.
 
     Attributes:
@@ -87,8 +87,8 @@ class Detector:
         amp: bool = False,
         options: Mapping[str, Any] | None = None,
     ) -> None:
-        self.device = choose_device(device, amp)
-        self.amp = amp
+        self.device = choose_device(device)
+        self.precision = choose_precision(self.device, amp)
         if config is None and weights is not None:
             raise GBDError(f"{weights}: name the config that it was trained with too.")
         cfg = load_config(DEFAULT_DETECTOR if config is None else config, options)
@@ -129,7 +129,8 @@ class Detector:
     @contextmanager
     def running(self) -> Iterator[None]:
         """The mode in which the model is run: without gradients, and in the chosen precision."""
-        with torch.no_grad(), torch.autocast(self.device.type) if self.amp else ExitStack():
+        mixed = self.precision != torch.float32
+        with torch.no_grad(), torch.autocast(self.device.type, self.precision) if mixed else ExitStack():
             yield
 
     def prepare(self, pixels: np.ndarray, path: str | None, propose: bool = True) -> tuple[Tensor, DetDataSample]:

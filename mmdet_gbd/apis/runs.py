@@ -1,44 +1,56 @@
 """Training and testing with MMEngine's runner."""
 
-import atexit
 import copy
 from collections.abc import Sequence
+from contextlib import nullcontext
 from pathlib import Path
 
 import torch
 from mmdet.evaluation import DumpDetResults
 from mmdet.registry import RUNNERS
 from mmengine.config import Config
-from mmengine.device import get_device
-from mmengine.dist import barrier, is_distributed
+from mmengine.dist import barrier, is_main_process
 from mmengine.logging import print_log
 from mmengine.runner import Runner
 
 from mmdet_gbd.apis.combining import CombineHook, augment_test_data
-from mmdet_gbd.apis.devices import choose_device
+from mmdet_gbd.apis.devices import choose_device, choose_precision, device_name, precision_name
+from mmdet_gbd.apis.ranks import join_processes, on_first_rank, wait_for_all_ranks
+from mmdet_gbd.compat.cpu import default_device
 from mmdet_gbd.datasets import check_config, config_classes
+from mmdet_gbd.datasets.configs import type_name
 from mmdet_gbd.engine import FiniteLossHook, ThroughputHook
 from mmdet_gbd.engine.hooks import CheckpointMatchHook
 from mmdet_gbd.engine.resume import last_whole_checkpoint
+from mmdet_gbd.engine.shared_batch import SharedBatchHook
 from mmdet_gbd.errors import GBDError
 from mmdet_gbd.files import default_weights
 from mmdet_gbd.models.precision import keep_geometry_in_float32
 from mmdet_gbd.ops.runtime import keep_freed_memory
 from mmdet_gbd.proposals import prepare_proposals
 
+_NO_SCALER = {"enabled": False}
+_PAPER_WIDTH = 608
 
-def train(cfg: Config, amp: bool = False, resume: str | None = None, auto_scale_lr: bool = False) -> Runner:
+
+def train(
+    cfg: Config, amp: bool = False, resume: str | None = None, auto_scale_lr: bool = False, device: str | None = None
+) -> Runner:
     """Check the data, make any missing proposals, and train.
 
     Args:
         cfg: from `load_config`; its `work_dir` and `launcher` are used if set.
-        amp: mixed precision.
+        amp: the best mixed precision that the device has.
         resume: a checkpoint to go on from, or `'auto'` for the last whole one in the work folder, if there is any.
         auto_scale_lr: scale the learning rate by the batch size over the config's `base_batch_size`.
+        device: such as `'cpu'` or `'cuda:1'`. By default a GPU, if there is one.
     """
     cfg = _with_work_dir(cfg)
-    if amp:
-        _train_in_mixed_precision(cfg)
+    where = choose_device(device, need_gpu_to_work=True)
+    if where.type == "mps":
+        raise GBDError("--device mps: PyTorch gives wrong gradients for our pooling layers there. Train on the CPU.")
+    if amp and cfg.get("optim_wrapper"):
+        _train_in_precision(cfg, where, choose_precision(where, amp))
     if auto_scale_lr:
         if "base_batch_size" not in cfg.get("auto_scale_lr", {}):
             raise GBDError(f"{cfg.filename}: --auto-scale-lr needs auto_scale_lr.base_batch_size in the config.")
@@ -55,12 +67,16 @@ def train(cfg: Config, amp: bool = False, resume: str | None = None, auto_scale_
     if saving.get("max_keep_ckpts") == 1:
         saving["max_keep_ckpts"] = 2  # MMEngine deletes before it writes, so with 1 a kill could leave none.
 
-    runner = _build_runner(cfg, ("train", "val") if cfg.get("val_cfg") is not None else ("train",))
-    runner.register_hook(FiniteLossHook())
-    if cfg.resume:
-        runner.register_hook(CheckpointMatchHook(config_classes(cfg, "train")))
-    runner.train()
-    barrier()
+    splits = ("train", "val") if cfg.get("val_cfg") is not None else ("train",)
+    with default_device(where):
+        runner = _build_runner(cfg, splits, where, _configured_precision(cfg))
+        runner.register_hook(FiniteLossHook())
+        if cfg.resume:
+            runner.register_hook(CheckpointMatchHook(config_classes(cfg, "train")))
+        if runner.distributed and type_name(cfg.train_dataloader.get("batch_sampler") or {}) == "SharedBatchSampler":
+            _share_batch(runner)
+        runner.train()
+        barrier()
     return runner
 
 
@@ -72,42 +88,49 @@ def evaluate(
     show_dir: str | None = None,
     tta: bool = False,
     average_with: Sequence[tuple[Config, str]] = (),
+    device: str | None = None,
 ) -> dict[str, float]:
     """Score a checkpoint on the config's test split, and return the metrics with `images_per_second`.
 
     Args:
         cfg: from `load_config`; its `work_dir` and `launcher` are used if set.
         checkpoint: a file or URL, which only the shipped detector can go without.
-        amp: mixed precision.
+        amp: the best mixed precision that the device has.
         out: a `.pkl` file for the predictions, in MMDetection's format.
         show_dir: a folder for drawings. As in MMDetection, a relative one goes under the run's log folder.
         tta: merge the detections from flips and scales by box voting, as the config's `tta` entry says.
         average_with: the config and checkpoint of other models, which score this one's proposals too.
+        device: such as `'cpu'` or `'cuda:1'`. By default a GPU, if there is one.
     """
     cfg = _with_work_dir(cfg)
+    where = choose_device(device, need_gpu_to_work=True)
+    precision = choose_precision(where, amp or bool((cfg.get("test_cfg") or {}).get("fp16")))
+    mixed = precision != torch.float32
     if out is not None and not out.endswith((".pkl", ".pickle")):
         raise GBDError(f"{out}: the predictions file must end in .pkl.")
     checkpoint = default_weights(cfg.filename) if checkpoint is None else checkpoint
     if "://" not in checkpoint and not Path(checkpoint).expanduser().is_file():
         raise GBDError(f"{checkpoint}: no such checkpoint file.")
     cfg.load_from, cfg.resume = checkpoint, False
-    if amp:
-        choose_device(amp=True)
-        cfg.test_cfg.fp16 = True
+    if cfg.get("test_cfg") is not None and (mixed or "fp16" in cfg.test_cfg):
+        cfg.test_cfg.fp16 = mixed
     if show_dir is not None:
         drawing = {"type": "DetVisualizationHook", "draw": True, "test_out_dir": show_dir}
         cfg.merge_from_dict({"default_hooks.visualization": drawing})
     if tta:
         augment_test_data(cfg)
 
-    runner = _build_runner(cfg, ("test",))
-    runner.register_hook(CheckpointMatchHook(config_classes(cfg, "test")))
-    runner.register_hook(CombineHook(cfg, tta, average_with))
-    runner.register_hook(ThroughputHook())
-    if out is not None:
-        runner.test_evaluator.metrics.append(DumpDetResults(out_file_path=out))
-    metrics = runner.test()
-    barrier()
+    with default_device(where):
+        runner = _build_runner(cfg, ("test",), where, precision)
+        runner.register_hook(CheckpointMatchHook(config_classes(cfg, "test")))
+        runner.register_hook(CombineHook(cfg, tta, average_with))
+        runner.register_hook(ThroughputHook())
+        if out is not None:
+            runner.test_evaluator.metrics.append(DumpDetResults(out_file_path=out))
+        # The loop switches autocast on by itself, in whichever type is the current one.
+        with torch.autocast(where.type, precision, enabled=False) if mixed else nullcontext():
+            metrics = runner.test()
+        barrier()
     return metrics
 
 
@@ -117,46 +140,64 @@ def _with_work_dir(cfg: Config) -> Config:
     return cfg
 
 
-def _train_in_mixed_precision(cfg: Config) -> None:
-    if choose_device(amp=True).type == "cpu":
-        cfg.optim_wrapper.type = "CpuAmpOptimWrapper"
+def _train_in_precision(cfg: Config, device: torch.device, precision: torch.dtype) -> None:
+    wrapper = cfg.optim_wrapper
+    if device.type == "cpu" or precision == torch.float32:
+        wrapper.type = "OptimWrapper" if precision == torch.float32 else "CpuAmpOptimWrapper"
         for gpu_only in ("loss_scale", "dtype"):
-            cfg.optim_wrapper.pop(gpu_only, None)
-    else:
-        cfg.optim_wrapper.type = "AmpOptimWrapper"
+            wrapper.pop(gpu_only, None)
+        return
+    wrapper.update(type="AmpOptimWrapper", dtype=precision_name(precision))
+    if precision == torch.bfloat16:
+        wrapper.loss_scale = dict(_NO_SCALER)
+    elif wrapper.get("loss_scale") == _NO_SCALER:
+        del wrapper["loss_scale"]
 
 
-def _build_runner(cfg: Config, splits: tuple[str, ...]) -> Runner:
-    report = check_config(cfg, splits)
+def _configured_precision(cfg: Config) -> torch.dtype:
+    """The precision in which the config's optimiser wrapper trains."""
+    wrapper = cfg.get("optim_wrapper") or {}
+    usual = {"CpuAmpOptimWrapper": "bfloat16", "AmpOptimWrapper": "float16"}.get(type_name(wrapper), "float32")
+    return getattr(torch, precision_name(wrapper.get("dtype") or usual))
+
+
+def _announce(cfg: Config, device: torch.device, precision: torch.dtype, training: bool) -> None:
+    """Say what the run is on, before the check and the proposals, which can take hours."""
+    if not is_main_process():
+        return
+    print(
+        f"{'Training' if training else 'Testing'} on {device_name(device)}, in {precision_name(precision)}.", flush=True
+    )
+    head = (cfg.get("model") or {}).get("roi_head", {}).get("bbox_head")
+    if training and device.type == "cpu" and isinstance(head, dict) and head.get("block"):
+        width = head["block"].get("inner_channels") or (_PAPER_WIDTH if head.get("stem") else head["in_channels"])
+        if width >= _PAPER_WIDTH:
+            print(
+                "A block of the paper's width needs a GPU: on two CPU cores a step can take over two minutes and 11 GB "
+                "of memory. fast_rcnn_gbd_r18_voc07 is the same detector at a size that suits a CPU.",
+                flush=True,
+            )
+
+
+def _build_runner(cfg: Config, splits: tuple[str, ...], device: torch.device, precision: torch.dtype) -> Runner:
+    join_processes(cfg, device)
+    _announce(cfg, device, precision, training="train" in splits)
+    table = on_first_rank(lambda: check_config(cfg, splits).table())
     recalls = prepare_proposals(cfg, splits)
-    if get_device() == "cpu":
+    wait_for_all_ranks()
+    if device.type == "cpu":
         keep_freed_memory()
-        if cfg.get("launcher", "none") != "none":
-            _distribute_on_cpu(cfg)
     try:
         runner = RUNNERS.build(cfg) if "runner_type" in cfg else Runner.from_cfg(cfg)
     except (TypeError, KeyError, AssertionError) as error:  # How MMEngine reports a misspelt name or argument
         raise GBDError(f"{cfg.filename}: cannot be built: {type(error).__name__} ({error})") from error
     keep_geometry_in_float32(runner.model)
-    runner.logger.info("\n".join(["Data:", report.table(), *recalls]))
+    runner.logger.info("\n".join(["Data:", table, *recalls]))
     return runner
 
 
-def _leave_process_group() -> None:
-    if is_distributed():
-        torch.distributed.destroy_process_group()
-
-
-def _distribute_on_cpu(cfg: Config) -> None:
-    if cfg.launcher != "pytorch":
-        raise GBDError(f"--launcher {cfg.launcher} needs GPUs. On CPUs, start the processes with tools/dist_train.sh.")
-    if not is_distributed():
-        torch.distributed.init_process_group("gloo")
-        # A Gloo thread that still holds a tensor when Python exits aborts the process. So a run ends with a barrier,
-        # and the group is closed first.
-        atexit.register(_leave_process_group)
-    cfg.model_wrapper_cfg = {
-        "type": "CpuDistributedDataParallel",
-        "broadcast_buffers": False,
-        "find_unused_parameters": cfg.get("find_unused_parameters", False),
-    }
+def _share_batch(runner: Runner) -> None:
+    runner.register_hook(SharedBatchHook())
+    if "base_batch_size" in (runner.auto_scale_lr or {}):  # The runner takes `batch_size` to be each process's.
+        base = runner.auto_scale_lr["base_batch_size"] * runner.world_size
+        runner.auto_scale_lr = {**runner.auto_scale_lr, "base_batch_size": base}

@@ -3,7 +3,7 @@
 import argparse
 from typing import TYPE_CHECKING
 
-from mmdet_gbd.cli._options import CONFIG_HELP, add_cfg_options
+from mmdet_gbd.cli._options import CONFIG_HELP, add_cfg_options, add_device_arguments
 
 if TYPE_CHECKING:
     from mmdet_gbd.apis.inference import Detector
@@ -15,8 +15,7 @@ def add_model_arguments(parser: argparse.ArgumentParser, on_any_device: bool = T
     parser.add_argument("--weights", help="the config's checkpoint, as a file or URL; it gives the classes")
     add_cfg_options(parser)
     if on_any_device:
-        parser.add_argument("--device", help="such as cpu or cuda:1 (default: a GPU if there is one)")
-        parser.add_argument("--amp", action="store_true", help="mixed precision")
+        add_device_arguments(parser)
     else:
         parser.set_defaults(device="cpu", amp=False)
 

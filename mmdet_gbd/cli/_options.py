@@ -25,10 +25,15 @@ def add_config_arguments(parser: argparse.ArgumentParser) -> None:
     add_cfg_options(parser)
 
 
+def add_device_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--device", help="such as cpu or cuda:1 (default: a GPU if there is one)")
+    parser.add_argument("--amp", action="store_true", help="the best mixed precision that the device has")
+
+
 def add_runner_arguments(parser: argparse.ArgumentParser) -> None:
     """Add the flags that `train` and `test` share."""
     parser.add_argument("--work-dir", help="folder for logs and checkpoints (default: work_dirs/CONFIG_NAME)")
-    parser.add_argument("--amp", action="store_true", help="mixed precision, on a GPU or on a CPU with bfloat16")
+    add_device_arguments(parser)
     parser.add_argument("--launcher", choices=["none", "pytorch", "slurm", "mpi"], default="none", help="job launcher")
     parser.add_argument("--local-rank", "--local_rank", type=int, default=0, help="set by the launcher")
 

@@ -5,7 +5,7 @@ import argparse
 from mmdet_gbd.cli._options import CONFIG_HELP, add_cfg_options, config_from
 
 # What the default screen of the trained VOC2007 model passes of 1,000 proposals: see docs/performance.md.
-_MEASURED_SHARE = 0.11
+MEASURED_SHARE = 0.11
 
 
 def _positive(text: str) -> int:
@@ -19,7 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--regions", type=_positive, nargs="+", help="default: 100 for the block, 1000 for a detector")
     parser.add_argument("--repeats", type=_positive, default=3, help="timed turns for each side (default: 3)")
     parser.add_argument("--device", help="cpu or cuda (default: cuda where there is one)")
-    parser.add_argument("--amp", action="store_true", help="run ours in bfloat16")
+    parser.add_argument("--amp", action="store_true", help="run ours in mixed precision")
     parser.add_argument("--equal-precision", action="store_true", help="apply --amp to the baseline too")
     block = parser.add_argument_group("the block")
     block.add_argument("--channels", type=_positive, nargs="+", default=[608])
@@ -29,7 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     detector.add_argument("--against", choices=["plain", "stock"], default="plain", help="stock is for the drop-ins")
     detector.add_argument("--image-size", type=_positive, nargs=2, default=[525, 700], metavar=("H", "W"))
     detector.add_argument(
-        "--screen-share", type=float, default=_MEASURED_SHARE, help="of regions to pass (default: %(default)s)"
+        "--screen-share", type=float, default=MEASURED_SHARE, help="of regions to pass (default: %(default)s)"
     )
     add_cfg_options(parser)
 
@@ -37,10 +37,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from mmdet_gbd.apis.benchmark.report import benchmark_block, benchmark_detector
     from mmdet_gbd.apis.benchmark.workloads import Setup
-    from mmdet_gbd.apis.devices import choose_device
+    from mmdet_gbd.apis.devices import choose_device, choose_precision
     from mmdet_gbd.errors import GBDError
 
-    setup = Setup(choose_device(args.device, args.amp), args.amp, args.equal_precision)
+    device = choose_device(args.device, need_gpu_to_work=True)
+    setup = Setup(device, choose_precision(device, args.amp), args.equal_precision)
     if args.config is not None:
         options = {"train": args.train, "against": args.against, "screen_share": args.screen_share}
         shape = tuple(args.image_size)

@@ -28,4 +28,4 @@ def run(args: argparse.Namespace) -> None:
 
     cfg = runner_config_from(args)
     others = [(load_config(config), checkpoint) for config, checkpoint in args.average_with]
-    evaluate(cfg, args.checkpoint, args.amp, args.out, args.show_dir, tta=args.tta, average_with=others)
+    evaluate(cfg, args.checkpoint, args.amp, args.out, args.show_dir, args.tta, others, args.device)

@@ -17,4 +17,4 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from mmdet_gbd.apis.runs import train
 
-    train(runner_config_from(args), amp=args.amp, resume=args.resume, auto_scale_lr=args.auto_scale_lr)
+    train(runner_config_from(args), args.amp, args.resume, args.auto_scale_lr, args.device)

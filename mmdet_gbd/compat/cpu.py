@@ -1,14 +1,26 @@
-"""Mixed precision and distributed runs on the CPU, both of which MMEngine offers only on accelerators."""
+"""Running on the CPU by choice, in mixed precision or distributed, none of which MMEngine offers."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
+import mmengine.device.utils
 import torch
 from mmengine.model import MMDistributedDataParallel
 from mmengine.optim import OptimWrapper
 from mmengine.registry import MODEL_WRAPPERS, OPTIM_WRAPPERS
 from torch import nn
+
+
+@contextmanager
+def default_device(device: torch.device) -> Iterator[None]:
+    """Have MMEngine, which settles on a device when it is imported and takes no argument for it, use `device`."""
+    before, mmengine.device.utils.DEVICE = mmengine.device.utils.DEVICE, device.type
+    try:
+        with torch.cuda.device(device) if device.type == "cuda" and device.index is not None else nullcontext():
+            yield
+    finally:
+        mmengine.device.utils.DEVICE = before
 
 
 @OPTIM_WRAPPERS.register_module()

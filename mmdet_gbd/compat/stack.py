@@ -12,7 +12,7 @@ from mmdet_gbd.errors import GBDError
 from mmdet_gbd.files import shipped_config
 
 _WHEELS = {"mmengine": "mmengine==0.10.7", "mmcv": "mmcv-lite==2.1.0", "mmdet": "mmdet==3.3.0"}
-_PIP = f"{shlex.quote(sys.executable)} -m pip"
+PIP = f"{shlex.quote(sys.executable)} -m pip"
 _SCHEME = "mmdet_gbd::"
 
 
@@ -29,13 +29,13 @@ def _require_packages() -> None:
     missing = [name for name in _WHEELS if importlib.util.find_spec(name) is None]
     if missing:
         wheels = " ".join(_WHEELS[name] for name in missing)
-        raise GBDError(f"Not installed: {', '.join(missing)}. Run: {_PIP} install {wheels}")
+        raise GBDError(f"Not installed: {', '.join(missing)}. Run: {PIP} install {wheels}")
     try:
         importlib.import_module("cv2")
     except ImportError as error:
         raise GBDError(
             f"OpenCV does not load ({error}). On a server without a display, run: "
-            f"{_PIP} uninstall -y opencv-python && {_PIP} install --force-reinstall --no-deps opencv-python-headless"
+            f"{PIP} uninstall -y opencv-python && {PIP} install --force-reinstall --no-deps opencv-python-headless"
         ) from error
 
 

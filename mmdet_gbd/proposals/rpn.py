@@ -11,6 +11,7 @@ from mmdet.registry import MODELS
 from mmdet.utils import get_test_pipeline_cfg
 from mmengine.config import Config, ConfigDict
 from mmengine.dataset import Compose
+from mmengine.device import get_device
 from mmengine.model import revert_sync_batchnorm
 from mmengine.registry import DefaultScope
 
@@ -58,8 +59,8 @@ class RPNGenerator:
         if missing:
             raise GBDError(f"{self._checkpoint}: the weights do not fit the proposal config's network: {missing[0]}")
         # A forked loader worker cannot start CUDA.
-        if torch.cuda.is_available() and torch.utils.data.get_worker_info() is None:
-            model.cuda(int(os.environ.get("LOCAL_RANK", 0)) % torch.cuda.device_count())
+        if get_device() == "cuda" and torch.utils.data.get_worker_info() is None:
+            model.cuda()
         return model.eval(), pipeline
 
     @torch.no_grad()

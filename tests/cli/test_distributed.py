@@ -9,13 +9,15 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import torch
 
+from mmdet_gbd.compat.checkpoints import read_checkpoint
 from mmdet_gbd.proposals import write_store
 
 TOOLS = Path(__file__).parents[2] / "tools"
 
 
-def launch(script, *arguments):
+def launch(script, *arguments, status=0):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
@@ -23,8 +25,8 @@ def launch(script, *arguments):
     result = subprocess.run(
         [TOOLS / script, *map(str, arguments)], env=env, capture_output=True, text=True, timeout=600
     )
-    assert result.returncode == 0, result.stdout[-3000:] + result.stderr[-3000:]
-    return result.stdout
+    assert result.returncode == status, result.stdout[-3000:] + result.stderr[-3000:]
+    return result.stdout + result.stderr
 
 
 def metrics(output):
@@ -46,7 +48,7 @@ def test_ranks_without_regions_or_positives_do_not_hang_and_the_metric_is_the_sa
     options = [
         "--cfg-options",
         "proposals.store=boxes.gbdp",
-        "train_dataloader.batch_size=1",
+        "train_dataloader.batch_size=2",
         "train_dataloader.sampler.shuffle=False",
         "train_dataloader.dataset.filter_cfg=None",
         "model.backbone.frozen=True",
@@ -56,6 +58,42 @@ def test_ranks_without_regions_or_positives_do_not_hang_and_the_metric_is_the_sa
 
     assert "[1][4/4]" in launch("dist_train.sh", demo_config, 2, *options)
     checkpoint = "work_dirs/tiny/epoch_1.pth"
-    alone = metrics(cli("test", demo_config, checkpoint, *options)[1])
+    alone = metrics(cli("test", demo_config, checkpoint, "--device", "cpu", *options)[1])
     assert float(alone["bbox_mAP_50"]) > 0
     assert metrics(launch("dist_test.sh", demo_config, checkpoint, 2, *options)) == alone
+
+
+def test_two_processes_share_an_odd_batch_check_the_data_once_and_learn_what_one_does(cli, demo_config):
+    data = Path("work_dirs/demo/data")
+    coco = json.loads((data / "train.json").read_text())
+    # Every region is used and nothing is flipped, so that no random number matters.
+    corners = {one["image_id"]: np.cumsum(np.reshape(one["bbox"], (2, 2)), 0).ravel() for one in coco["annotations"]}
+    boxes = {data / "train" / one["file_name"]: [corners[one["id"]] + 2, [0, 90, 30, 120]] for one in coco["images"]}
+    write_store("boxes.gbdp", boxes)
+    demo_config.write_text(
+        demo_config.read_text()
+        + "proposals = dict(store='boxes.gbdp')\n"
+        + "val_cfg = val_dataloader = val_evaluator = None\n"
+        + "optim_wrapper = dict(optimizer=dict(type='SGD', lr=0.1))\n"
+        + "custom_imports = dict(imports=['counting'])\n"
+    )
+    Path("counting.py").write_text(
+        "from mmdet_gbd.apis import runs\n"
+        "check = runs.check_config\n"
+        "runs.check_config = lambda *arguments: print('checking the data') or check(*arguments)\n"
+    )
+    options = ["--auto-scale-lr", "--cfg-options", "train_dataloader.batch_size=3"]
+    options += ["train_dataloader.dataset.pipeline.2.prob=0.0"]
+    assert launch("dist_train.sh", demo_config, 2, "--work-dir", "two", *options).count("checking the data") == 1
+    demo_config.write_text(demo_config.read_text().replace("'counting'", ""))
+    assert cli("train", demo_config, "--work-dir", "one", "--device", "cpu", *options)[0] == 0
+    one, two = (read_checkpoint(f"{folder}/epoch_1.pth") for folder in ("one", "two"))
+    assert one["meta"]["iter"] == two["meta"]["iter"] == 2
+    torch.testing.assert_close(dict(two["state_dict"]), dict(one["state_dict"]), rtol=0, atol=1e-5)
+
+
+def test_every_process_stops_with_the_checks_message(demo_config):
+    Path("work_dirs/demo/data/train.json").unlink()
+    output = launch("dist_train.sh", demo_config, 2, status=1)
+    assert re.search(r"^error: .*train.json: not found", output, re.MULTILINE)
+    assert "GBDError" not in output

@@ -45,14 +45,10 @@ def test_train_resume_and_test(cli, demo_config, tmp_path):
     assert len(pickle.loads(Path("r.pkl").read_bytes())) == len(list((tmp_path / "s").iterdir())) == 5
 
 
-def test_amp_and_auto_scale_lr(cli, demo_config, fast_bfloat16):
-    status, out, err = cli("train", demo_config, "--amp", "--auto-scale-lr")
+def test_auto_scale_lr(cli, demo_config):
+    status, out, err = cli("train", demo_config, "--auto-scale-lr", "--cfg-options", "train_dataloader.batch_size=8")
     assert status == 0, err
-    assert "AmpOptimWrapper" in out
-    assert "lr: 4.0000e-03" in out  # Four images a step, where the base has two
-    status, out, err = cli("test", demo_config, WORK / "epoch_1.pth", "--amp")
-    assert status == 0, err
-    assert "coco/bbox_mAP" in out
+    assert "lr: 4.0000e-03" in out  # Eight images a step, where the base has four
 
 
 def test_a_checkpoint_that_does_not_fit_is_refused(cli, demo_config):

@@ -11,6 +11,7 @@ from terminaltables import GithubFlavoredMarkdownTable
 
 from mmdet_gbd.apis.benchmark.measure import Contender, matrix_peak, race
 from mmdet_gbd.apis.benchmark.workloads import Setup, block_inference, detector_inference, detector_training
+from mmdet_gbd.apis.devices import device_name, precision_name
 
 _peak = functools.cache(matrix_peak)
 
@@ -27,7 +28,7 @@ def _table(title: str, contenders: Sequence[Contender], setup: Setup, repeats: i
         rows.append(
             [
                 one.name,
-                str(one.dtype).removeprefix("torch."),
+                precision_name(one.dtype),
                 f"{1e3 * one.latency:.1f}",
                 f"{count / one.latency:.4g}",
                 f"{one.peak_bytes / 1e9:.2f}",
@@ -36,11 +37,7 @@ def _table(title: str, contenders: Sequence[Contender], setup: Setup, repeats: i
                 f"{statistics.median(ratios):.2f}x ({min(ratios):.2f} to {max(ratios):.2f})",
             ]
         )
-    where = (
-        torch.cuda.get_device_name(setup.device)
-        if setup.device.type == "cuda"
-        else f"{torch.get_num_threads()} CPU threads"
-    )
+    where = device_name(setup.device)
     return f"{title}; {where}, torch {torch.__version__}\n{GithubFlavoredMarkdownTable(rows).table}\n"
 
 

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -27,19 +28,19 @@ class Setup:
     """Where and in what precision to run. The baseline stays in float32 unless `equal_precision` is set."""
 
     device: torch.device
-    amp: bool = False
+    precision: torch.dtype = torch.float32
     equal_precision: bool = False
 
     def contender(
         self, name: str, model: nn.Module, run: Callable[[], Any], extra: tuple[Tensor, ...] = ()
     ) -> Contender:
-        half = self.amp and (name.startswith("ours") or self.equal_precision)
+        dtype = self.precision if name.startswith("ours") or self.equal_precision else torch.float32
 
         def in_precision() -> Any:
-            with torch.autocast(self.device.type, torch.bfloat16, enabled=half):
+            with nullcontext() if dtype == torch.float32 else torch.autocast(self.device.type, dtype):
                 return run()
 
-        return Contender(name, in_precision, [*model.parameters(), *extra], torch.bfloat16 if half else torch.float32)
+        return Contender(name, in_precision, [*model.parameters(), *extra], dtype)
 
 
 def block_inference(setup: Setup, channels: int, size: int, regions: int) -> list[Contender]:
