@@ -6,17 +6,12 @@ from mmengine.optim import build_optim_wrapper
 from mmdet_gbd.apis.benchmark.workloads import random_batch
 from mmdet_gbd.apis.config import load_config
 from mmdet_gbd.files import CONFIG_ROOT
-from mmdet_gbd.proposals.prepare import find_steps
+from tools.gpu_check.gradients import scaled_down
 
 SHIPPED = sorted((CONFIG_ROOT / "gbd").rglob("*.py"))
 
 
-def scaled_down(cfg):
-    for sampler in find_steps(cfg.model, "RandomSampler"):
-        sampler["num"] = 4
-    for block in find_steps(cfg.model, "GatedBiDirectionalNeck"):
-        block["inner_channels"] = 8
-    cfg.model.backbone.init_cfg = None
+def with_three_detections(cfg):
     cfg.model.test_cfg.rcnn.update(score_thr=0.0, max_per_img=3)
     if cfg.model.test_cfg.get("rpn"):
         cfg.model.test_cfg.rpn.max_per_img = 3
@@ -24,9 +19,9 @@ def scaled_down(cfg):
 
 
 @pytest.mark.parametrize("path", SHIPPED, ids=lambda path: path.stem)
-def test_every_shipped_config_takes_a_step_and_predicts(path):
-    cfg = scaled_down(load_config(path))
-    model = MODELS.build(cfg.model)
+def test_every_shipped_config_takes_a_step_and_predicts(path, device):
+    cfg = with_three_detections(scaled_down(load_config(path)))
+    model = MODELS.build(cfg.model).to(device)
     weights = [weight for weight in model.roi_head.parameters() if weight.requires_grad]
     before = [weight.clone() for weight in weights]
     log = model.train().train_step(random_batch(model, 1, (64, 96), 3), build_optim_wrapper(model, cfg.optim_wrapper))
@@ -44,7 +39,32 @@ def test_the_papers_detector_has_the_papers_sizes_and_one_class_count():
     assert round(sum(weight.numel() for weight in head.bbox_head.block.parameters()) / 1e5) == 932
     assert head.bbox_head.fc_cls.weight.shape == (4, 4096)
     assert head.bbox_head.fc_reg.out_features == head.screen.head.fc_reg.out_features == 12
-    assert cfg.train_dataloader.batch_size * cfg.model.train_cfg.rcnn.sampler.num == 192
+
+
+@pytest.mark.parametrize(("data", "images"), [("coco", 117_266), ("voc0712", 16_551), ("ilsvrc", None)])
+@pytest.mark.parametrize("model", ["fast_rcnn_bninception", "fast_rcnn_gbd_bninception"])
+def test_the_schedule_is_the_authors(model, data, images):
+    cfg = load_config(f"{model}_{data}")
+    loader = cfg.train_dataloader
+    assert (loader.batch_size, loader.batch_sampler.type) == (12, "SharedBatchSampler")
+    assert loader.batch_size * cfg.model.train_cfg.rcnn.sampler.num == 192
+    unit = images // 12 if images else 1
+    assert (cfg.train_cfg.get("max_epochs") or cfg.train_cfg.max_iters) * unit == pytest.approx(120_000, rel=0.025)
+    assert [step * unit for step in cfg.param_scheduler[1].milestones] == pytest.approx([60_000], rel=0.025)
+
+
+def test_biases_outside_the_block_learn_twice_as_fast_and_only_weights_outside_it_decay():
+    cfg = scaled_down(load_config("fast_rcnn_gbd_bninception_coco"))
+    model = MODELS.build(cfg.model)
+    names = {weight: name for name, weight in model.named_parameters()}
+    groups = build_optim_wrapper(model, cfg.optim_wrapper).optimizer.param_groups
+    rates = {
+        (".block." in name, name.rpartition(".")[2], group["lr"], group["weight_decay"])
+        for group in groups
+        if "screen" not in (name := names[group["params"][0]]) and group["params"][0].requires_grad
+    }
+    outside = {(False, "weight", 5e-4, 5e-4), (False, "bias", 1e-3, 0)}
+    assert rates == outside | {(True, "weight", 5e-4, 0), (True, "bias", 5e-4, 0)}
 
 
 def test_voc0712_trains_on_both_years():

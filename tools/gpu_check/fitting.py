@@ -1,0 +1,79 @@
+"""The headline config under `--amp`, from random weights, learning one batch of generated pictures by heart."""
+
+import json
+import statistics
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image, ImageDraw
+
+from mmdet_gbd.apis.config import load_config
+from mmdet_gbd.apis.runs import evaluate, train
+
+HEADLINE = "fast_rcnn_gbd_bninception_coco"
+CARD_BYTES = 7e9  # What PyTorch may take of an 8 GB card, beside CUDA's context and a display.
+_COLOURS = ("red", "blue", "yellow")
+
+
+@dataclass(frozen=True)
+class Fit:
+    first_loss: float
+    last_loss: float
+    ap50: float
+    step_seconds: float
+    peak_bytes: int | None
+
+
+def _write_pictures(folder: Path, count: int, size: tuple[int, int]) -> None:
+    """Ovals, whose colour is their class. Val has the same scenes, on a lighter ground."""
+    for split, grey in (("train", 120), ("val", 135)):
+        random, images, annotations = np.random.default_rng(0), [], []
+        (folder / split).mkdir(parents=True)
+        for number in range(count):
+            width, height = size if number % 2 else size[::-1]  # Mixed in a batch, they take the most memory.
+            image = Image.new("RGB", (width, height), (grey,) * 3)
+            for place, label in enumerate(random.permutation(len(_COLOURS)).tolist()):
+                shares = random.uniform((0, 0, 0.2, 0.2), (0.05, 0.55, 0.27, 0.4)) + (place / 3, 0, 0, 0)
+                x, y, w, h = (shares * ((width, height) * 2)).round().tolist()
+                ImageDraw.Draw(image).ellipse((x, y, x + w, y + h), fill=_COLOURS[label])
+                annotations.append({"id": len(annotations) + 1, "image_id": number, "category_id": label})
+                annotations[-1]["bbox"] = [x, y, w, h]
+            image.save(folder / split / f"{number}.jpg")
+            images.append({"id": number, "file_name": f"{number}.jpg", "width": width, "height": height})
+        categories = [{"id": label, "name": name} for label, name in enumerate(_COLOURS)]
+        coco = {"images": images, "annotations": annotations, "categories": categories}
+        (folder / f"{split}.json").write_text(json.dumps(coco))
+
+
+def fit(folder: Path, device: torch.device, steps: int, size: tuple[int, int], options: dict[str, Any]) -> Fit:
+    """Train and score through `train` and `test`. On a GPU, PyTorch gets no more memory than an 8 GB card leaves it."""
+    images = options.get("train_dataloader.batch_size", load_config(HEADLINE).train_dataloader.batch_size)
+    _write_pictures(folder / "data", images, size)
+    options = options | {
+        "work_dir": str(folder / "run"),
+        "model.backbone.init_cfg": None,
+        "randomness.seed": 0,
+        "min_epoch_images": steps * images,
+        "train_cfg.max_epochs": 1,
+        "param_scheduler.0.end": steps // 5 + 2,
+        "default_hooks.logger.interval": steps // 4,
+        "log_processor.window_size": steps // 4,
+    }
+    cfg = load_config(HEADLINE, options, data=folder / "data")
+    if device.type == "cuda":
+        share = CARD_BYTES / torch.cuda.get_device_properties(device).total_memory
+        torch.cuda.empty_cache()
+        torch.cuda.set_per_process_memory_fraction(min(share, 1.0))
+    try:
+        log = Path(train(cfg, amp=True, device=str(device)).log_dir, "vis_data", "scalars.json")
+        scores = evaluate(cfg, str(folder / "run/epoch_1.pth"), amp=True, device=str(device))
+    finally:
+        if device.type == "cuda":
+            torch.cuda.set_per_process_memory_fraction(1.0)
+    lines = [line for line in map(json.loads, log.read_text().splitlines()) if "loss" in line]
+    peak = max(line["memory"] for line in lines) << 20 if device.type == "cuda" else None
+    step_seconds = statistics.median(line["time"] for line in lines)
+    return Fit(lines[0]["loss"], lines[-1]["loss"], scores["coco/bbox_mAP_50"], step_seconds, peak)
