@@ -6,7 +6,7 @@ import sys
 import tempfile
 import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
@@ -57,7 +57,7 @@ def fitting(device: torch.device) -> Outcome:
     """The headline config fitting one batch"""
     on_gpu = device.type == "cuda"
     steps, size = (400, (700, 600)) if on_gpu else (12, (96, 64))
-    small = {f"{split}_dataloader.dataset.pipeline.1.scale": size for split in ("val", "test")}
+    small: dict[str, Any] = {f"{split}_dataloader.dataset.pipeline.1.scale": size for split in ("val", "test")}
     small |= {"train_dataloader.dataset.pipeline.2.scale": size, "proposals.count": 10}
     small |= {f"{split}_dataloader.num_workers": 0 for split in ("train", "val", "test")}
     with tempfile.TemporaryDirectory() as folder:
@@ -99,12 +99,12 @@ def _section(step: Callable[[torch.device], Outcome], device: torch.device) -> O
     return passed, f"## {step.__doc__}: {'ok' if passed else 'FAILED'}, {seconds:.0f} s\n\n{text}\n"
 
 
-def main() -> int:
+def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(prog="python -m tools.gpu_check", description=__doc__)
     parser.add_argument("--out", type=Path, default=Path("work_dirs/gpu-check.md"), help="default: %(default)s")
     parser.add_argument("--device", choices=["cpu", "cuda"], help="default: a GPU if there is one")
     parser.add_argument("--steps", nargs="+", choices=STEPS, default=list(STEPS), help="default: all")
-    args = parser.parse_args()
+    args = parser.parse_args(arguments)
     try:
         device = choose_device(args.device, need_gpu_to_work=True)
     except GBDError as error:
@@ -122,8 +122,8 @@ def main() -> int:
         report.append(section)
         args.out.write_text("\n".join(report))
     print(f"Wrote {args.out}.")
-    return 0 if all(verdicts) else 1
+    sys.exit(0 if all(verdicts) else 1)
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()

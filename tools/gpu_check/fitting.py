@@ -30,7 +30,8 @@ class Fit:
 def _write_pictures(folder: Path, count: int, size: tuple[int, int]) -> None:
     """Ovals, whose colour is their class. Val has the same scenes, on a lighter ground."""
     for split, grey in (("train", 120), ("val", 135)):
-        random, images, annotations = np.random.default_rng(0), [], []
+        random, images = np.random.default_rng(0), []
+        annotations: list[dict[str, Any]] = []
         (folder / split).mkdir(parents=True)
         for number in range(count):
             width, height = size if number % 2 else size[::-1]  # Mixed in a batch, they take the most memory.
