@@ -76,6 +76,8 @@ class BackboneWeightsInHead:
     """
 
     def __call__(self, detector: nn.Module) -> None:
+        source = detector.get_submodule("backbone").init_cfg
         for module in detector.get_submodule("roi_head").modules():
-            if isinstance(module, PretrainedModule | ResLayer) and module.init_cfg is None:
-                module.init_cfg = detector.get_submodule("backbone").init_cfg
+            # A `ResLayer` that was given no `init_cfg` holds a list of random initialisers.
+            if isinstance(module, PretrainedModule | ResLayer) and source and not isinstance(module.init_cfg, dict):
+                module.init_cfg = source

@@ -141,3 +141,14 @@ def test_a_timm_model_splits_into_a_backbone_and_a_tail_from_one_setting(tmp_pat
     assert {name.split(".")[1] for name, weight in parts if weight.requires_grad} == {"layer2", "layer3", "layer4"}
     with pytest.raises(GBDError, match=r"layer3, layer4, got 'stage4'"):
         TimmTail("resnet18", first="stage4")
+
+
+def test_mmdetections_res_layer_starts_from_the_backbones_weights_too(tmp_path):
+    weights = timm.create_model("resnet18").state_dict()
+    torch.save(weights, tmp_path / "weights.pth")
+    model = load_config("fast_rcnn_r18_voc07").model
+    model.backbone = dict(type="ResNet", depth=18, out_indices=(2,), init_cfg=pretrained(tmp_path / "weights.pth"))
+    model.roi_head.bbox_head.tail = dict(type="ResLayer", depth=18)
+    detector = MODELS.build(model)
+    detector.init_weights()
+    assert torch.equal(detector.roi_head.bbox_head.tail.layer4[0].conv1.weight, weights["layer4.0.conv1.weight"])
