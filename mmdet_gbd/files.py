@@ -1,10 +1,12 @@
 """Where our files live, and how they are written."""
 
 import difflib
+import errno
+import hashlib
 import os
 import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from mmdet_gbd.errors import GBDError
@@ -14,6 +16,11 @@ _IN_WHEEL = _PACKAGE / ".mim" / "configs"
 CONFIG_ROOT = _IN_WHEEL if _IN_WHEEL.is_dir() else _PACKAGE.parent / "configs"
 WEIGHTS_SCHEME = "mmdet_gbd://"
 DEFAULT_DETECTOR = "faster_rcnn_gbd_dinov2_voc07"
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+class DiskFullError(GBDError):
+    """A disk, a quota or a limit on a file's size has no more room."""
 
 
 def shipped_config(name: str) -> Path:
@@ -50,16 +57,68 @@ def cache_dir(kind: str) -> Path:
     return Path(os.environ.get("GBD_CACHE") or user_cache / "mmdet-gbd") / kind
 
 
+def sha256(path: Path) -> str:
+    digest = hashlib.sha256()
+    with path.open("rb") as file:
+        while block := file.read(2**20):
+            digest.update(block)
+    return digest.hexdigest()
+
+
 @contextmanager
-def atomic_write(path: str | Path) -> Iterator[Path]:
-    """Yield a scratch path to write to. It becomes `path`, whole, only if the block ends without an error."""
-    path = Path(path)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
+def naming_full_disk(path: str | Path) -> Iterator[None]:
+    """Report a full disk as a `DiskFullError` about `path`. The system's own error for a write names no file."""
+    try:
+        yield
+    except GBDError:
+        raise
+    except Exception as error:
+        cause: BaseException | None = error
+        while cause is not None:  # `torch.save` buries it under an error of its own.
+            if isinstance(cause, OSError) and cause.errno in _NO_ROOM:
+                raise DiskFullError(f"{path}: cannot be written: {cause.strerror}.") from error
+            cause = cause.__context__
+        raise
+
+
+@contextmanager
+def writing(path: str | Path) -> Iterator[None]:
+    """Report any of the system's errors as a failure to write `path`."""
+    try:
+        with naming_full_disk(path):
+            yield
+    except OSError as error:
+        raise GBDError(f"{path}: cannot be written: {error.strerror or error}.") from error
+
+
+@contextmanager
+def scratch_file(path: Path, ending: str = "") -> Iterator[Path]:
+    """Yield an unused hidden name beside `path`. Whatever has that name when the block ends is deleted."""
+    with writing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+    scratch = path.with_name(f".{path.name[:40]}.{uuid.uuid4().hex[:8]}.partial{ending}")
     try:
         yield scratch
-        with scratch.open("rb+") as written:
-            os.fsync(written.fileno())
-        scratch.replace(path)
     finally:
-        scratch.unlink(missing_ok=True)
+        with suppress(OSError):
+            scratch.unlink()
+
+
+@contextmanager
+def atomic_write(
+    path: str | Path, durable: bool = True, when_whole: Callable[[Path], None] | None = None
+) -> Iterator[Path]:
+    """Yield a scratch path to write to. It becomes `path`, whole, only if the block ends without an error.
+
+    Args:
+        durable: wait until the disk has the bytes, so that they outlast a power cut as well as a killed process.
+        when_whole: called with the scratch path just before it becomes `path`.
+    """
+    with writing(path), scratch_file(Path(path)) as scratch:
+        yield scratch
+        if durable:
+            with scratch.open("rb+") as written:
+                os.fsync(written.fileno())
+        if when_whole:
+            when_whole(scratch)
+        scratch.replace(path)
