@@ -1,5 +1,6 @@
 """An `Explanation` as a picture."""
 
+import io
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ from matplotlib.patheffects import withStroke
 from mmdet_gbd.apis.drawing import legible
 from mmdet_gbd.apis.explain import Explanation
 from mmdet_gbd.errors import GBDError
-from mmdet_gbd.files import atomic_write
+from mmdet_gbd.outputs import write_output
 
 _FORMATS = (".jpg", ".jpeg", ".png", ".pdf", ".svg")
 _COLOURS = ("#f0e442", "#e69f00", "#56b4e9", "#cc79a7", "#009e73", "#d55e00")  # Okabe and Ito's, for any colour vision
@@ -30,8 +31,10 @@ def save_figure(explanation: Explanation, path: str | Path) -> None:
     _draw_contexts(left.subplots(), explanation)
     _draw_gates(upper, explanation)
     _draw_cuts(lower.subplots(), explanation)
-    with atomic_write(path) as scratch:
-        figure.savefig(scratch, format=suffix[1:])
+    content = io.BytesIO()  # Pillow, given a file, overlooks a write that is cut short.
+    figure.savefig(content, format=suffix[1:])
+    with write_output(path) as scratch:
+        scratch.write_bytes(content.getvalue())
 
 
 def _colours(explanation: Explanation) -> list[str]:

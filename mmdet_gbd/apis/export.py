@@ -25,8 +25,8 @@ from torch import Tensor, nn
 from mmdet_gbd.apis.inference import Detector
 from mmdet_gbd.apis.regions import clip_boxes, score_regions, unscreened_head
 from mmdet_gbd.errors import GBDError
-from mmdet_gbd.files import atomic_write
 from mmdet_gbd.models import MultiContextRoIExtractor
+from mmdet_gbd.outputs import check_output, write_output
 from mmdet_gbd.proposals.prepare import find_steps
 
 OPSET = 17
@@ -90,6 +90,7 @@ def export_onnx(detector: Detector, path: str | Path) -> tuple[float, float]:
     """
     if Path(path).suffix != ".onnx":
         raise GBDError(f"{path}: the name must end in .onnx.")
+    check_output(path)
     if not all(map(importlib.util.find_spec, ("onnx", "onnxruntime"))):
         raise GBDError("export needs two more packages. Run: pip install onnx onnxruntime")
     if detector.device.type != "cpu":
@@ -117,7 +118,7 @@ def export_onnx(detector: Detector, path: str | Path) -> tuple[float, float]:
             f"{name}: this model cannot be exported: ONNX Runtime differs from PyTorch by {scores:.2g} in a score and "
             f"{pixels:.2g} pixels in a box. A layer may depend on the picture's size in a way that a trace cannot keep."
         )
-    with atomic_write(path) as scratch:
+    with write_output(path) as scratch:
         scratch.write_bytes(content)
     return scores, pixels
 

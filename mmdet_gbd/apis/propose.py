@@ -12,6 +12,7 @@ from mmengine.config import Config
 from mmdet_gbd.apis.config import parse_options
 from mmdet_gbd.datasets.configs import SPLITS, leaf_datasets
 from mmdet_gbd.errors import GBDError
+from mmdet_gbd.outputs import check_output
 from mmdet_gbd.proposals.boxes import no_proposals_for
 from mmdet_gbd.proposals.formats import Found, read_proposals, write_mmdet3
 from mmdet_gbd.proposals.prepare import fetch_all, find_steps, image_keys, list_images, source_entry
@@ -96,14 +97,33 @@ def _accept(name: str, path: str, images: list[dict], found: Found) -> DatasetPr
     return DatasetProposals(name, images, image_keys(images), boxes)
 
 
+def _exported(folder: str | Path, name: str) -> Path:
+    return Path(folder) / f"{name}.pkl"
+
+
+def check_destinations(
+    cfg: Config, splits: Sequence[str], imports: Sequence[str], store: str | None, folder: str | None
+) -> None:
+    """Refuse, before the work is done, a `store` or an export to `folder` that would replace what is being read."""
+    datasets = _datasets(cfg, splits)
+    stores = (path for dataset in datasets.values() for path in Settings.parse(source_entry(cfg, dataset)).store_paths)
+    inputs = imports or list(stores)
+    if store:
+        check_output(store, inputs)
+    if folder:
+        for name in datasets:
+            check_output(_exported(folder, name), inputs)
+
+
 def save_store(datasets: Sequence[DatasetProposals], path: str | Path) -> None:
     """Write all the proposals to one store, for `proposals.store`."""
-    write_entries(path, (entry for dataset in datasets for entry in zip(dataset.keys, dataset.boxes, strict=True)))
+    entries = (entry for dataset in datasets for entry in zip(dataset.keys, dataset.boxes, strict=True))
+    write_entries(path, entries, keep_earlier=True)
 
 
 def export_mmdet3(datasets: Sequence[DatasetProposals], folder: str | Path) -> list[Path]:
     """Write an MMDetection 3 `proposal_file` for each dataset."""
-    paths = [Path(folder) / f"{dataset.name}.pkl" for dataset in datasets]
+    paths = [_exported(folder, dataset.name) for dataset in datasets]
     for path, dataset in zip(paths, datasets, strict=True):
         write_mmdet3(path, [image["img_path"] for image in dataset.images], dataset.boxes)
     return paths

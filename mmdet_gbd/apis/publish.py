@@ -13,7 +13,7 @@ from mmdet_gbd.published import write_published
 
 def publish(cfg: Config, checkpoint: str, out: str | Path) -> None:
     """Write the checkpoint's weights in half precision, without a timm backbone that training left as it was."""
-    check_destination(out, checkpoint, ".safetensors")
+    check_destination(out, [checkpoint], ".safetensors")
     content = read_trained(checkpoint)
     if "low_rank" in content:
         raise GBDError(f"{checkpoint}: made by `svd`, whose factors would be lost. Publish the original checkpoint.")

@@ -21,7 +21,7 @@ def compress(checkpoint: str, out: str | Path, keep: float = 0.25) -> list[Compr
     """Write to `out` a checkpoint whose RoI head's hidden layers keep the share `keep` of their singular values."""
     if not 0 < keep < 1:
         raise GBDError(f"--keep {keep}: expected a share between 0 and 1.")
-    check_destination(out, checkpoint)
+    check_destination(out, [checkpoint])
     content = read_trained(checkpoint)
     weights = content["state_dict"]
     factors = content["low_rank"] = factorise(weights, keep)

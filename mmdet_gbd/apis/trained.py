@@ -10,10 +10,10 @@ from mmengine.device import get_device
 from mmengine.runner import CheckpointLoader
 
 from mmdet_gbd.apis.loading import load_model
-from mmdet_gbd.compat.checkpoints import weights_of
+from mmdet_gbd.compat.checkpoints import read_checkpoint, weights_of
 from mmdet_gbd.engine.hooks import verify_classes
 from mmdet_gbd.errors import GBDError
-from mmdet_gbd.files import atomic_write
+from mmdet_gbd.outputs import check_output, write_output
 
 
 def read_trained(source: str) -> dict[str, Any]:
@@ -31,14 +31,22 @@ def load_for_classes(cfg: Config, checkpoint: str, classes: Sequence[str]) -> An
     return model.to(get_device())
 
 
-def check_destination(out: str | Path, source: str, suffix: str = ".pth") -> None:
-    """Refuse, before the work is done, an `out` that could not be read back or would replace `source`."""
+def check_destination(out: str | Path, inputs: Sequence[str | Path], suffix: str = ".pth") -> None:
+    """Refuse, before the work is done, an `out` that could not be read back, is an input, or is part of a run."""
     if Path(out).suffix != suffix:
         raise GBDError(f"{out}: the new checkpoint's name must end in {suffix}.")
-    if Path(out).resolve() == Path(source).expanduser().resolve():
-        raise GBDError(f"{out}: this is the trained checkpoint, which would be lost. Choose another name.")
+    check_output(out, inputs)
+    if suffix == ".pth" and _has_training_state(out):
+        raise GBDError(f"{out}: this is a training checkpoint, which would be lost to its run. Choose another name.")
+
+
+def _has_training_state(path: str | Path) -> bool:
+    try:
+        return not read_checkpoint(path).keys().isdisjoint(("optimizer", "message_hub"))
+    except GBDError:
+        return False
 
 
 def write_trained(checkpoint: Mapping[str, Any], out: str | Path) -> None:
-    with atomic_write(out) as scratch, scratch.open("wb") as file:
+    with write_output(out) as scratch, scratch.open("wb") as file:
         torch.save(checkpoint, file)

@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from mmdet_gbd.cli._model import add_model_arguments, detector_from
-from mmdet_gbd.errors import GBDError
+from mmdet_gbd.outputs import check_output
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -19,8 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     out = args.out or Path(f"{args.picture.stem}.explained.jpg")
-    if out.exists() and out.samefile(args.picture):
-        raise GBDError(f"--out {out}: this is the picture itself. Choose another name.")
+    check_output(out, [args.picture])
     from mmdet_gbd.apis.explain import explain
     from mmdet_gbd.apis.explain_figure import save_figure
 

@@ -46,6 +46,7 @@ def run(args: argparse.Namespace) -> None:
     if args.rpn:
         config, checkpoint = (os.path.abspath(path) if os.path.exists(path) else path for path in args.rpn)
         cfg.merge_from_dict({"proposals.config": config, "proposals.checkpoint": checkpoint})
+    propose.check_destinations(cfg, args.splits, args.imports or [], args.out, args.export)
     if args.imports:
         datasets = propose.import_proposals(cfg, args.imports, args.format, args.splits)
     else:

@@ -15,7 +15,7 @@ import torch
 
 from mmdet_gbd.compat.pickles import DataUnpickler
 from mmdet_gbd.errors import GBDError
-from mmdet_gbd.files import atomic_write
+from mmdet_gbd.outputs import write_output
 from mmdet_gbd.proposals.boxes import no_proposals_for, rank_scores, ranked_boxes
 
 Images = Sequence[Mapping[str, Any]]  # MMDetection's records of images, with `img_path` and `img_id`
@@ -197,7 +197,7 @@ def write_mmdet3(path: Path, image_paths: Sequence[str], boxes: Sequence[np.ndar
     }
     if len(entries) < len(set(image_paths)):
         raise GBDError(f"{path}: this format names images by folder and file, and two images share both.")
-    with atomic_write(path) as scratch, scratch.open("wb") as file:
+    with write_output(path) as scratch, scratch.open("wb") as file:
         pickle.dump(entries, file, protocol=4)
 
 

@@ -128,7 +128,7 @@ def test_an_interrupted_run_keeps_its_results(detect, monkeypatch, stop):
 
 def test_explain_spares_its_picture(cli, tiny):
     status, _, err = cli("explain", "photo.png", *tiny("faster").options, "--out", "./photo.png")
-    assert status == 1 and "the picture itself" in err
+    assert status == 1 and "this is the input photo.png" in err
 
 
 @pytest.mark.parametrize(

@@ -126,3 +126,27 @@ def test_mistakes_print_one_message(cli, arguments, cause):
 
 def test_help_lists_every_format():
     assert tuple(formats._READERS) == FORMATS
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        "--import ex/val.pkl --format mmdet3 --export ./ex",
+        "--splits val --out a.gbdp --cfg-options proposals.store=ex/../a.gbdp",
+    ],
+)
+def test_an_output_never_replaces_what_is_read(cli, arguments):
+    assert cli("propose", "my_config.py", "--out", "a.gbdp", "--export", "ex")[0] == 0
+    before = {path: path.stat().st_ino for path in Path().rglob("*.*")}
+    status, _, err = cli("propose", "my_config.py", *arguments.split())
+    assert status == 1 and "which would be lost" in err
+    assert {path: path.stat().st_ino for path in Path().rglob("*.*")} == before
+
+
+def test_earlier_outputs_are_kept(cli):
+    command = "propose", "my_config.py", "--splits", "val", "--out", "a.gbdp", "--export", "ex"
+    cli(*command)
+    before = [Path(name).read_bytes() for name in ("a.gbdp", "ex/val.pkl")]
+    assert cli(*command, "--cfg-options", "proposals.count=1")[0] == 0
+    assert [Path(name).read_bytes() for name in ("a.earlier-1.gbdp", "ex/val.earlier-1.pkl")] == before
+    assert {len(boxes) for _, boxes in ProposalStore("a.gbdp").items()} == {1}

@@ -35,7 +35,7 @@ def test_round_trip(tmp_path_factory, counts, other):
     [
         (lambda data: b"", "not a proposal store"),
         (lambda data: data[:-1], "cut short"),
-        (lambda data: data[:8] + b"\2" + data[9:], "has version 2"),
+        (lambda data: data[:8] + b"\3" + data[9:], "has version 3"),
         (lambda data: data[:-1] + b"\7", "index is damaged"),
     ],
 )
@@ -43,6 +43,15 @@ def test_damage_is_named(tmp_path, damage, cause):
     (tmp_path / "a.gbdp").write_bytes(damage(VERSION_1.read_bytes()))
     with pytest.raises(GBDError, match=f"a.gbdp: .*{cause}"):
         ProposalStore(tmp_path / "a.gbdp")
+
+
+def test_no_changed_byte_goes_unnoticed(tmp_path):
+    write_entries(tmp_path / "whole", [(5, np.ones((2, 4))), (9, np.ones((0, 4))), (7, np.zeros((1, 4)))])
+    whole = (tmp_path / "whole").read_bytes()
+    for at, byte in enumerate(whole):
+        (path := tmp_path / f"{at}.gbdp").write_bytes(whole[:at] + bytes([byte ^ 3]) + whole[at + 1 :])
+        with pytest.raises(GBDError, match=path.name):
+            list(ProposalStore(path).items())
 
 
 @pytest.mark.parametrize(

@@ -19,6 +19,7 @@ from mmdet_gbd.apis.trained import check_destination, load_for_classes, read_tra
 from mmdet_gbd.datasets import check_config
 from mmdet_gbd.errors import GBDError
 from mmdet_gbd.models import GBDRoIHead
+from mmdet_gbd.proposals.source import Settings
 
 _CLOSE_IOU = 0.6  # R-CNN learns to move only the boxes that are this close to an object.
 _FEWEST_CLOSE = 10
@@ -36,7 +37,8 @@ def refit(cfg: Config, checkpoint: str, out: str | Path, images: int = 2000, cos
     """Fit on at most `images` of the config's training images, with `cost` as the SVMs' C, and write to `out`."""
     if images < 1 or not cost > 0:
         raise GBDError(f"Expected a positive --images and --cost, got {images} and {cost}.")
-    check_destination(out, checkpoint)
+    rpn = Settings.parse(cfg.get("proposals")).checkpoint
+    check_destination(out, [checkpoint, rpn] if rpn else [checkpoint])
     content = read_trained(checkpoint)
     classes = check_config(cfg, ("train",)).classes
     cfg = copy.deepcopy(cfg)
