@@ -1,68 +1,40 @@
 """Published weights: a safetensors file of what was trained, which borrows a frozen backbone from timm's hub.
 
 The file's metadata has one entry, `mmdet_gbd`, whose JSON holds `format` (1), `classes`, and `borrowed`: null, or the
-timm model's `name`, the `keys` taken from its file, the `prefix` that they get, and a `digest` of their values.
+timm model's `name`, the `keys` taken from its file, the `prefix` that they get, and a `digest` of their values. Its own
+`digest`, where there is one, is that of the stored tensors in the order of their names.
 """
 
 import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote
 
 import safetensors.torch
 import torch
 import xxhash
 from torch import Tensor
 
+from mmdet_gbd.backbone_files import backbone_file
 from mmdet_gbd.errors import GBDError
-from mmdet_gbd.files import atomic_write, cache_dir
+from mmdet_gbd.outputs import write_output
 
 _FORMAT = 1
 _ENTRY = "mmdet_gbd"
-_HUB_FILE = "model.safetensors"
-
-
-def placed_backbone(name: str) -> Path:
-    """Where a user without a network puts a timm model's file."""
-    return cache_dir("backbones") / f"{quote(name, safe='')}.safetensors"
-
-
-def backbone_file(name: str) -> Path:
-    """A timm model's file. The network is used only if it is neither placed by hand nor in the hub's cache."""
-    import huggingface_hub
-
-    if (placed := placed_backbone(name)).is_file():
-        return placed
-    where = f"timm/{name}", _HUB_FILE
-    if isinstance(cached := huggingface_hub.try_to_load_from_cache(*where), str):
-        return Path(cached)
-    try:
-        return Path(huggingface_hub.hf_hub_download(*where))
-    except Exception as error:  # The hub's client passes on the errors of whichever HTTP library it uses.
-        raise GBDError(
-            f"The backbone {name} could not be downloaded ({type(error).__name__}). On a machine with a network, "
-            f"download {huggingface_hub.hf_hub_url(*where)} and save it here as {placed}"
-        ) from error
 
 
 def _digest(weights: Mapping[str, Tensor], keys: Sequence[str]) -> str:
     digest = xxhash.xxh3_128()
     for key in keys:
-        digest.update(weights[key].double().numpy().tobytes())
+        digest.update(weights[key].detach().double().numpy().tobytes())
     return digest.hexdigest()
 
 
 def _borrow(borrowed: Mapping[str, Any]) -> dict[str, Tensor]:
     path, keys = backbone_file(borrowed["name"]), borrowed["keys"]
-    try:
-        weights = safetensors.torch.load_file(path)
-    except safetensors.SafetensorError:
-        weights = {}
+    weights = safetensors.torch.load_file(path)
     if not weights.keys() >= set(keys) or _digest(weights, keys) != borrowed["digest"]:
-        raise GBDError(
-            f"{path}: damaged, or not the {borrowed['name']} that the detector was trained on. Delete it and try again."
-        )
+        raise GBDError(f"{path}: damaged, or not the {borrowed['name']} that the detector was trained on.")
     return {borrowed["prefix"] + key: weights[key] for key in keys}
 
 
@@ -76,6 +48,8 @@ def read_safetensors(path: Path) -> dict[str, Any]:
     about = json.loads(entry)
     if about["format"] != _FORMAT:
         raise GBDError(f"{path}: its format is {about['format']}, and this version reads {_FORMAT}. Upgrade mmdet-gbd.")
+    if "digest" in about and about["digest"] != _digest(weights, sorted(weights)):
+        raise ValueError("the weights do not match their digest")
     weights = {key: value.float() if value.dtype == torch.float16 else value for key, value in weights.items()}
     weights |= _borrow(about["borrowed"]) if about["borrowed"] else {}
     return {"meta": {"dataset_meta": {"classes": tuple(about["classes"])}}, "state_dict": weights}
@@ -102,6 +76,8 @@ def write_published(weights: Mapping[str, Tensor], classes: Sequence[str], backb
     borrowed = _what_to_borrow(weights, backbone) if backbone else None
     omitted = {borrowed["prefix"] + key for key in borrowed["keys"]} if borrowed else set()
     own = {key: _halved(value).contiguous() for key, value in weights.items() if key not in omitted}
-    about = json.dumps({"format": _FORMAT, "classes": list(classes), "borrowed": borrowed})
-    with atomic_write(out) as scratch:
+    about = json.dumps(
+        {"format": _FORMAT, "classes": list(classes), "borrowed": borrowed, "digest": _digest(own, sorted(own))}
+    )
+    with write_output(out) as scratch:
         scratch.write_bytes(safetensors.torch.save(own, {_ENTRY: about}))

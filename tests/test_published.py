@@ -9,9 +9,11 @@ import torch
 from mmdet_gbd import GBDError
 from mmdet_gbd.apis.config import load_config
 from mmdet_gbd.apis.runs import evaluate, train
+from mmdet_gbd.backbone_files import placed_backbone
 from mmdet_gbd.compat.checkpoints import read_checkpoint
 from mmdet_gbd.models import TimmBackbone
-from mmdet_gbd.published import placed_backbone, write_published
+from mmdet_gbd.published import write_published
+from tests import faults
 
 NAME = "resnet10t.c3_in1k"
 
@@ -25,7 +27,7 @@ def public(tmp_path, monkeypatch):
 
     monkeypatch.setenv("GBD_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", unreachable)
-    monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda *args: None)
+    monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda **address: None)
     weights = timm.create_model(NAME).state_dict()
     placed_backbone(NAME).parent.mkdir(parents=True)
     safetensors.torch.save_file(weights, placed_backbone(NAME))
@@ -66,6 +68,18 @@ def test_another_backbone_is_refused(published, damage):
         placed_backbone(NAME).write_bytes(placed_backbone(NAME).read_bytes()[:5000])
     with pytest.raises(GBDError, match=f"{NAME}.safetensors: damaged, or not the"):
         read_checkpoint(published[0])
+
+
+def test_damage_to_the_stored_weights_is_refused(published):
+    faults.damage(published[0], at=0.99, size=4)
+    with pytest.raises(GBDError, match=r"model\.safetensors: .*damaged"):
+        read_checkpoint(published[0])
+
+
+def test_a_file_without_its_own_digest_opens(tmp_path):
+    about = json.dumps({"format": 1, "classes": ["cat"], "borrowed": None})
+    safetensors.torch.save_file({"weight": torch.ones(2)}, tmp_path / "old.safetensors", {"mmdet_gbd": about})
+    assert read_checkpoint(tmp_path / "old.safetensors")["state_dict"]["weight"].tolist() == [1, 1]
 
 
 def test_a_later_format_is_refused(tmp_path):

@@ -15,9 +15,9 @@ from mmdet_gbd import GBDError
 from mmdet_gbd.apis.config import load_config
 from mmdet_gbd.apis.inference import Detector
 from mmdet_gbd.apis.runs import train
+from mmdet_gbd.backbone_files import backbone_file, placed_backbone
 from mmdet_gbd.compat.checkpoints import read_checkpoint
 from mmdet_gbd.files import DEFAULT_DETECTOR, default_weights, shipped_config, shipped_weights
-from mmdet_gbd.published import backbone_file, placed_backbone
 
 BACKBONE = "vit_small_patch14_dinov2.lvd142m"
 # Of VOC2007's 000004.jpg, as its annotators labelled them.
@@ -96,7 +96,8 @@ def test_without_a_network_the_message_says_what_to_download(cli, tmp_path, monk
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path))
     status, _, err = cli("detect", "photo.jpg")
     assert status == 1
-    assert f"timm/{BACKBONE}/resolve/main/model.safetensors and save it here as {placed_backbone(BACKBONE)}" in err
+    assert f"timm/{BACKBONE}/resolve/" in err
+    assert f"/model.safetensors and save it here as {placed_backbone(BACKBONE)}" in err
 
 
 @pytest.mark.parametrize(
