@@ -8,11 +8,11 @@ from mmdet.registry import MODELS
 from mmdet.utils import OptConfigType
 from torch import Tensor, nn
 
+from mmdet_gbd.backbone_files import timm_overlay
 from mmdet_gbd.errors import GBDError
 from mmdet_gbd.models.pretrained import PretrainedModule
 from mmdet_gbd.ops.products import fast_products
 from mmdet_gbd.ops.runtime import compute_dtype
-from mmdet_gbd.published import placed_backbone
 
 _HUB = "timm://"
 
@@ -71,8 +71,8 @@ class TimmBackbone(PretrainedModule):
     def fetch_weights(self, source: str) -> Mapping[str, Tensor]:
         if source.startswith(_HUB):
             name = source.removeprefix(_HUB)
-            placed = {"file": str(placed_backbone(name))} if placed_backbone(name).is_file() else None
-            weights: Mapping[str, Tensor] = self._create(name, True, pretrained_cfg_overlay=placed).state_dict()
+            overlay = timm_overlay(name)
+            weights: Mapping[str, Tensor] = self._create(name, True, pretrained_cfg_overlay=overlay).state_dict()
         else:
             weights = super().fetch_weights(source)
         return {f"model.{key}": value for key, value in weights.items()}
