@@ -11,7 +11,6 @@ import zipfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlparse
 
 import mmengine.runner.checkpoint
 import mmengine.runner.runner
@@ -22,6 +21,7 @@ from mmengine.logging import HistoryBuffer
 from mmengine.utils import digit_version
 
 from mmdet_gbd.compat.pickles import DataUnpickler, data_globals
+from mmdet_gbd.downloads import fetched
 from mmdet_gbd.errors import GBDError
 from mmdet_gbd.files import WEIGHTS_SCHEME, atomic_write, shipped_weights
 from mmdet_gbd.published import read_safetensors
@@ -44,9 +44,23 @@ _MMENGINE_GLOBALS: dict[str, Any] = {
 }
 
 
+def _check_archive(path: Path) -> None:
+    """Read every record against its CRC, which PyTorch does not. Its format from before 1.6 has none."""
+    with path.open("rb") as file:
+        if file.read(4) != b"PK\x03\x04":
+            return
+        with zipfile.ZipFile(file) as archive:
+            for record in archive.infolist():
+                if record.CRC:  # `torch.serialization.set_crc32_options(False)` leaves 0.
+                    with archive.open(record) as content:
+                        while content.read(2**20):
+                            pass
+
+
 def _load(path: Path, map_location: Any) -> Any:
     if path.suffix == ".safetensors":
         return read_safetensors(path)
+    _check_archive(path)
     if digit_version(torch.__version__) < digit_version("2.6.0"):
         return _load_on_old_torch(path, map_location)
     allowed: list[Any] = [(value, name) for name, value in (data_globals() | _MMENGINE_GLOBALS).items()]
@@ -81,6 +95,10 @@ def read_checkpoint(filename: str | Path, map_location: Any = "cpu") -> dict[str
     path = shipped_weights(str(filename)) if str(filename).startswith(WEIGHTS_SCHEME) else Path(filename).expanduser()
     if not path.is_file():
         raise GBDError(f"{filename}: no such checkpoint file.")
+    return _read(path, str(filename), map_location)
+
+
+def _read(path: Path, filename: str, map_location: Any) -> dict[str, Any]:
     try:
         checkpoint = _load(path, map_location or "cpu")
     except GBDError:
@@ -89,6 +107,8 @@ def read_checkpoint(filename: str | Path, map_location: Any = "cpu") -> dict[str
         refused = re.search(r"GLOBAL (\S+)", str(error))
         if refused or "code and not data" in str(error):
             cause = f"it refers to {refused[1]}, which is code and not data" if refused else str(error)
+        elif "Bad CRC" in str(error):
+            cause = "it is damaged, and fails its CRC check"
         else:
             cause = "it is cut short, damaged or not a checkpoint"
         raise GBDError(f"{filename}: cannot be loaded: {cause}.") from error
@@ -105,16 +125,8 @@ def weights_of(checkpoint: Mapping[str, Any]) -> dict[str, torch.Tensor]:
 
 
 def _read_url(url: str, model_dir: str | None = None, map_location: Any = None, progress: bool = True) -> Any:
-    path = Path(model_dir or Path(torch.hub.get_dir()) / "checkpoints") / Path(urlparse(url).path).name
-    if not path.exists():
-        path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            torch.hub.download_url_to_file(url, str(path), progress=progress)
-        except OSError as error:
-            raise GBDError(
-                f"{url}: the download failed ({error}). Fetch it elsewhere and save it as {path}."
-            ) from error
-    return read_checkpoint(path, map_location)
+    with fetched(url, model_dir, progress) as (path, name):
+        return _read(path, name, map_location)
 
 
 def patch_mmengine() -> None:

@@ -7,7 +7,8 @@ import torch
 from mmengine.logging import HistoryBuffer
 from mmengine.runner import CheckpointLoader
 
-from mmdet_gbd import GBDError
+from mmdet_gbd import GBDError, downloads
+from tests.faults import damage, room_for
 
 
 def load(path):
@@ -32,10 +33,8 @@ def test_what_mmengine_stores_is_read(zipped, tmp_path):
 
 @pytest.mark.parametrize("by_url", [False, True])
 def test_a_checkpoint_cannot_run_code(by_url, tmp_path, monkeypatch):
-    marker, path = tmp_path / "ran", tmp_path / "hub/checkpoints/a.pth"
-    path.parent.mkdir(parents=True)
-    monkeypatch.setenv("TORCH_HOME", str(tmp_path))
-    monkeypatch.setattr(torch.hub, "download_url_to_file", lambda *_, **__: pytest.fail("it is cached"))
+    marker, path = tmp_path / "ran", tmp_path / "a.pth"
+    monkeypatch.setattr(downloads, "_fetch", lambda *_: path)
     for payload in (
         Calls(pathlib.Path.touch, marker),
         Calls(open, str(marker), "w"),
@@ -58,6 +57,29 @@ def test_a_cut_file_is_named(tmp_path):
     (tmp_path / "a.pth").write_bytes((tmp_path / "a.pth").read_bytes()[:2000])
     with pytest.raises(GBDError, match=r"a\.pth: .*cut short"):
         load(tmp_path / "a.pth")
+
+
+def test_damage_inside_a_tensor_is_named(tmp_path):
+    torch.save({"weight": torch.ones(9999)}, tmp_path / "a.pth")
+    damage(tmp_path / "a.pth")
+    with pytest.raises(GBDError, match=r"a\.pth: .*fails its CRC"):
+        load(tmp_path / "a.pth")
+
+
+@pytest.mark.skipif(not hasattr(torch.serialization, "set_crc32_options"), reason="this PyTorch always writes CRCs")
+def test_a_checkpoint_saved_without_crcs_is_read(tmp_path):
+    torch.serialization.set_crc32_options(False)
+    try:
+        torch.save({"weight": torch.ones(2)}, tmp_path / "a.pth")
+    finally:
+        torch.serialization.set_crc32_options(True)
+    assert load(tmp_path / "a.pth")["weight"].tolist() == [1, 1]
+
+
+def test_a_full_disk_is_named(tmp_path):
+    with room_for(10_000), pytest.raises(GBDError, match=r"a\.pth: cannot be written: File too large"):
+        mmengine.runner.runner.save_checkpoint({"weight": torch.ones(99_999)}, str(tmp_path / "a.pth"))
+    assert not any(tmp_path.iterdir())
 
 
 def test_a_failed_write_leaves_the_old_file(tmp_path):
