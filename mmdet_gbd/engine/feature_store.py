@@ -9,7 +9,8 @@ from pathlib import Path
 import safetensors.torch
 from torch import Tensor
 
-from mmdet_gbd.files import atomic_write
+from mmdet_gbd.checked_cache import CHECKSUM_BYTES, read_checked, write_checked
+from mmdet_gbd.files import writing
 
 _WRITES_BETWEEN_SCANS = 64  # Other processes write here too.
 
@@ -26,7 +27,8 @@ class FeatureStore:
         self.max_bytes = max_bytes
         self._used: set[str] = set()
         self._writes = 0
-        folder.mkdir(parents=True, exist_ok=True)
+        with writing(folder):
+            folder.mkdir(parents=True, exist_ok=True)
         self._scan()
 
     def _scan(self) -> None:
@@ -38,27 +40,33 @@ class FeatureStore:
         self._room = min(self.max_bytes, (size + shutil.disk_usage(self.folder).free) // 2) - size
         self._oldest_last = sorted(files, reverse=True)
 
+    def _discard(self, name: str) -> None:
+        with contextlib.suppress(FileNotFoundError, PermissionError):  # Windows keeps a file that is being read.
+            size = (self.folder / name).stat().st_size
+            (self.folder / name).unlink()
+            self._room += size
+
     def get(self, key: str) -> tuple[Tensor, ...] | None:
-        try:
-            levels = safetensors.torch.load_file(self.folder / key)
-        except (OSError, safetensors.SafetensorError):
+        """The tensors, or None if their file is absent or damaged."""
+        if (data := read_checked(self.folder / key)) is None:
             return None
+        levels = safetensors.torch.load(data)
         self._used.add(key)
         return tuple(levels[str(index)] for index in range(len(levels)))
 
     def put(self, key: str, levels: Sequence[Tensor]) -> None:
         data = safetensors.torch.save({str(index): level.contiguous() for index, level in enumerate(levels)})
-        while self._room < len(data) and self._oldest_last:
-            _, name, size = self._oldest_last.pop()
+        needed = len(data) + CHECKSUM_BYTES
+        self._discard(key)  # A damaged file makes room for its replacement.
+        while self._room < needed and self._oldest_last:
+            _, name, _ = self._oldest_last.pop()
             if name not in self._used:
-                (self.folder / name).unlink(missing_ok=True)
-                self._room += size
-        if self._room < len(data):
+                self._discard(name)
+        if self._room < needed:
             return
-        with atomic_write(self.folder / key) as scratch:
-            scratch.write_bytes(data)
+        write_checked(self.folder / key, data)
         self._used.add(key)
-        self._room -= len(data)
+        self._room -= needed
         self._writes += 1
         if self._writes % _WRITES_BETWEEN_SCANS == 0:
             self._scan()

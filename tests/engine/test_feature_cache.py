@@ -5,9 +5,11 @@ import torch
 from mmdet.models import RPNHead
 from PIL import Image
 
+from mmdet_gbd import GBDError
 from mmdet_gbd.apis.config import load_config
 from mmdet_gbd.apis.runs import evaluate, train
 from mmdet_gbd.engine.feature_store import FeatureStore
+from tests.faults import damage, room_for
 
 on_cpu = pytest.mark.skipif(torch.cuda.is_available(), reason="features are cached only in runs on the CPU")
 FROZEN = {
@@ -68,9 +70,21 @@ def test_the_store_stays_within_its_size_and_keeps_what_this_run_uses(tmp_path):
     assert sorted(path.name for path in tmp_path.iterdir()) == ["a", "x", "y"]
 
 
-def test_a_damaged_file_is_a_miss(tmp_path):
-    (tmp_path / "a").write_bytes(b"half a file")
-    assert FeatureStore(tmp_path, 3500).get("a") is None
+@pytest.mark.parametrize("at", [0, 0.5, 0.99])
+def test_a_damaged_file_is_made_again_in_a_full_store(tmp_path, at):
+    levels = [torch.randn(250).bfloat16(), torch.zeros(0, 5)]
+    store = FeatureStore(tmp_path, 1000)
+    store.put("a", levels)
+    damage(tmp_path / "a", at)
+    assert store.get("a") is None
+    store.put("a", levels)
+    torch.testing.assert_close(store.get("a"), levels)
+
+
+def test_a_full_disk_is_named(tmp_path):
+    with room_for(5000), pytest.raises(GBDError, match="key: cannot be written"):
+        FeatureStore(tmp_path, 10**6).put("key", [torch.randn(2000)])
+    assert not any(tmp_path.iterdir())
 
 
 @on_cpu
