@@ -15,9 +15,9 @@ from mmengine.logging import print_log
 from mmengine.registry import DefaultScope
 from tqdm import tqdm
 
+from mmdet_gbd.checked_cache import read_checked, write_checked
 from mmdet_gbd.datasets.configs import leaf_datasets
 from mmdet_gbd.errors import GBDError
-from mmdet_gbd.files import atomic_write
 from mmdet_gbd.proposals.formats import Images
 from mmdet_gbd.proposals.quality import check_plausible, describe
 from mmdet_gbd.proposals.source import ProposalSource, Settings, digest
@@ -92,11 +92,11 @@ def _prepare(dataset: Mapping, entry: Mapping[str, Any]) -> str:
     """Get one dataset ready and describe it. A receipt spares later runs, and the other ranks, the same work."""
     source = ProposalSource(entry)
     options = {key: value for key, value in dataset.items() if key != "pipeline"}
-    receipt = source.cache / "receipts" / f"{digest([options, entry, os.getcwd()])}.json"
+    receipt = source.cache / "receipts" / f"{digest([options, entry, os.getcwd()])}.receipt"
     receipt.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(receipt.with_suffix(".lock")):
-        if receipt.exists():
-            earlier = json.loads(receipt.read_bytes())
+        if content := read_checked(receipt):
+            earlier = json.loads(content)
             if earlier["fingerprint"] == _fingerprint(earlier["files"]):
                 return earlier["summary"]
         root = dataset.get("data_root") or ""
@@ -109,8 +109,8 @@ def _prepare(dataset: Mapping, entry: Mapping[str, Any]) -> str:
             _, boxes = fetch_all(source, images)
         summary = describe(images, boxes)
         files = [*named.values(), *source.files, *(image["img_path"] for image in images)]
-        with atomic_write(receipt) as scratch:
-            scratch.write_text(json.dumps({"summary": summary, "fingerprint": _fingerprint(files), "files": files}))
+        record = {"summary": summary, "fingerprint": _fingerprint(files), "files": files}
+        write_checked(receipt, json.dumps(record).encode())
     return summary
 
 

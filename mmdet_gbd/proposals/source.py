@@ -25,7 +25,7 @@ from mmdet_gbd.files import cache_dir
 from mmdet_gbd.proposals import search
 from mmdet_gbd.proposals.boxes import MAX_PROPOSALS, no_proposals_for
 from mmdet_gbd.proposals.rpn import RPNGenerator
-from mmdet_gbd.proposals.store import ProposalStore, file_key, write_entries
+from mmdet_gbd.proposals.store import ProposalStore, cached_stores, file_key, write_entries
 
 _IMAGES_A_PART = 128  # the most that an interrupted run loses
 _MAX_SIZE = 4000
@@ -92,8 +92,8 @@ class ProposalSource:
         self._open()
 
     def _open(self) -> None:
-        self.files = [*self.settings.store_paths, *sorted(map(str, self.cache.glob("*.gbdp")))]
-        self._stores = [ProposalStore(path) for path in self.files]
+        self._stores = [*map(ProposalStore, self.settings.store_paths), *cached_stores(self.cache)]
+        self.files = [str(store.path) for store in self._stores]
 
     def stored(self, key: int) -> np.ndarray | None:
         """The boxes of the image with this `file_key`, if they have been made."""
@@ -166,4 +166,4 @@ class ProposalSource:
 
 
 def _entries(folder: Path) -> Iterator[tuple[int, np.ndarray]]:
-    return chain.from_iterable(ProposalStore(path).items() for path in sorted(folder.glob("*.gbdp")))
+    return chain.from_iterable(store.items() for store in cached_stores(folder))
