@@ -1,11 +1,12 @@
 """Detection over files, folders and videos: what `mmdet-gbd detect` does."""
 
-import contextlib
 import json
 import sys
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Generator, Sequence
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,48 +15,60 @@ from tqdm import tqdm
 
 from mmdet_gbd.apis.drawing import draw_detections
 from mmdet_gbd.apis.inference import DEFAULT_SCORE_THR, Detections, Detector, check_threshold
-from mmdet_gbd.apis.media import Video, find_media, is_video, video_writer, write_jpeg
+from mmdet_gbd.apis.inputs import Inputs
+from mmdet_gbd.apis.media import Video, is_video, video_writer, write_jpeg
+from mmdet_gbd.apis.out_dir import PREDICTIONS, DrawingNames, new_folder, set_earlier_run_aside
+from mmdet_gbd.apis.predictions import PredictionsFile
 from mmdet_gbd.datasets.images import read_image
 from mmdet_gbd.errors import GBDError
-from mmdet_gbd.files import atomic_write
+from mmdet_gbd.files import DiskFullError, writing
+
+_Results = Generator[list[dict[str, Any]], None, None]  # the entries of a picture, or of each frame in turn
+_Target = Callable[[], Path] | None  # names the drawing, which must wait until an earlier run's are out of the way
+_KINDS_LISTED = 8
 
 
 @dataclass
 class Outcome:
-    """`predictions` are the entries of the file at `path`, `done` counts whole files, and `errors` are messages."""
+    """What a run did.
+
+    Attributes:
+        path: its `predictions.json`.
+        done: the number of whole files.
+        errors: a message for each file that failed.
+        found: the number of detections of each class.
+        passed_over: the number of other files in the folders, by kind.
+    """
 
     path: Path
-    predictions: list[dict[str, Any]] = field(default_factory=list)
     done: int = 0
     errors: list[str] = field(default_factory=list)
+    found: Counter[str] = field(default_factory=Counter)
+    passed_over: Counter[str] = field(default_factory=Counter)
 
     def report(self, message: str) -> None:
         self.errors.append(message)
         tqdm.write(f"error: {message}", sys.stderr)
 
-    def add(self, found: Detections, **origin: Any) -> None:
-        boxes = np.hstack([found.boxes[:, :2], found.boxes[:, 2:] - found.boxes[:, :2]]).astype(float).round(2)
-        self.predictions += [
-            {**origin, "label": name, "score": score, "bbox": box}
-            for name, score, box in zip(found.names, found.scores.tolist(), boxes.tolist(), strict=True)
-        ]
-
     @property
-    def has_results(self) -> bool:
-        return bool(self.done or self.predictions)
-
-    def save(self) -> None:
-        with atomic_write(self.path) as scratch:
-            scratch.write_text("[" + ",\n ".join(map(json.dumps, self.predictions)) + "]\n")
+    def predictions(self) -> list[dict[str, Any]]:
+        """The run's entries, read from `path`."""
+        return json.loads(self.path.read_bytes()) if self.found else []
 
     def tally(self) -> str:
         """How many of each class were found, such as `car: 7, person: 1`."""
-        counts = Counter(entry["label"] for entry in self.predictions)
-        return ", ".join(f"{name}: {count:,}" for name, count in counts.most_common())
+        return _listed(self.found)
 
     def __str__(self) -> str:
-        counts = f"Files done: {self.done:,}. Failed: {len(self.errors):,}."
-        return f"{counts} Detections: {len(self.predictions):,}, in {self.path}" if self.has_results else counts
+        text = f"Files done: {self.done:,}. Failed: {len(self.errors):,}."
+        if self.passed_over:
+            text += f" Passed over: {self.passed_over.total():,} ({_listed(self.passed_over, _KINDS_LISTED)})."
+        return f"{text} Detections: {self.found.total():,}, in {self.path}" if self.done or self.found else text
+
+
+def _listed(counts: Counter[str], most: int | None = None) -> str:
+    parts = [f"{name}: {count:,}" for name, count in counts.most_common(most)]
+    return ", ".join(parts + ["..."] * (len(parts) < len(counts)))
 
 
 def detect_files(
@@ -67,50 +80,70 @@ def detect_files(
 ) -> Outcome:
     """Write `predictions.json` and the drawings to `out_dir`, or else to a new folder in `detections`.
 
-    A file that fails is reported and the rest go on. If the run is interrupted, the predictions so far are written.
+    Results are written as they come. A file that fails is reported and the rest go on; a full disk stops the run.
     """
     check_threshold(score_thr)
-    out_dir = _new_folder(Path("detections")) if out_dir is None else out_dir
-    Path(out_dir).mkdir(parents=True, exist_ok=True)
-    outcome = Outcome(Path(out_dir) / "predictions.json")
-    media = find_media(inputs, Path(out_dir), outcome.report)
-    try:
-        for path, target in tqdm(media.items(), "Detecting", unit="file"):
-            try:
-                run = _detect_in_video if is_video(path) else _detect_in_picture
-                run(detector, path, target if draw else None, score_thr, outcome)
-                outcome.done += 1
-            except (GBDError, OSError) as error:
-                outcome.report(str(error))
-    finally:
-        if outcome.has_results or not outcome.path.exists():  # A mistyped name costs no earlier run.
-            outcome.save()
+    folder = new_folder(Path("detections")) if out_dir is None else Path(out_dir)
+    with writing(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+    media = Inputs(inputs)
+    outcome = Outcome(folder / PREDICTIONS, passed_over=media.passed_over)
+    for problem in media.problems:
+        outcome.report(problem)
+    names = DrawingNames(folder)
+
+    with ExitStack() as stack:
+        predictions = None
+        for path, relative in stack.enter_context(tqdm(media, "Detecting", media.total, unit="file")):
+            detect = _detect_in_video if is_video(path) else _detect_in_picture
+            results = detect(detector, path, partial(names, relative) if draw else None, score_thr)
+            with closing(_reported(results, outcome)) as batches:
+                for entries in batches:
+                    if predictions is None:  # Not sooner, so that a mistyped name leaves an earlier run in place.
+                        if aside := set_earlier_run_aside(folder, inputs):
+                            tqdm.write(f"The earlier results in {folder} are now in {aside}", sys.stderr)
+                        predictions = stack.enter_context(closing(PredictionsFile(outcome.path)))
+                    predictions.extend(entries)
+                    outcome.found.update(entry["label"] for entry in entries)
+    if not outcome.path.exists():
+        PredictionsFile(outcome.path).close()
     return outcome
 
 
-def _new_folder(parent: Path) -> Path:
-    """A numbered one, so that no run replaces another's results."""
-    parent.mkdir(exist_ok=True)
-    while True:
-        last = max((int(path.name) for path in parent.iterdir() if path.name.isdecimal()), default=0)
-        with contextlib.suppress(FileExistsError):  # Another run was quicker.
-            (folder := parent / str(last + 1)).mkdir()
-            return folder
+def _reported(results: _Results, outcome: Outcome) -> _Results:
+    """Count the file as done or as failed. The errors of whoever stores the results do not come through here."""
+    try:
+        yield from results
+        outcome.done += 1
+    except DiskFullError:
+        raise
+    except (GBDError, OSError) as error:
+        outcome.report(str(error))
 
 
-def _detect_in_picture(detector: Detector, path: Path, target: Path | None, score_thr: float, into: Outcome) -> None:
+def _detect_in_picture(detector: Detector, path: Path, target: _Target, score_thr: float) -> _Results:
     pixels = read_image(path)
     found = detector.detect(pixels, score_thr, str(path))
-    into.add(found, file=str(path))
+    yield _entries(found, file=str(path))
     if target:
-        write_jpeg(target, draw_detections(pixels, found))
+        write_jpeg(target(), draw_detections(pixels, found))
 
 
-def _detect_in_video(detector: Detector, path: Path, target: Path | None, score_thr: float, into: Outcome) -> None:
-    video = Video(path)
-    with video_writer(target or Path(), video.rate) as append:
-        for number, frame in enumerate(tqdm(video, path.name, video.stated_frames or None, leave=False, unit="frame")):
+def _detect_in_video(detector: Detector, path: Path, target: _Target, score_thr: float) -> _Results:
+    video, append = Video(path), None
+    with ExitStack() as stack:
+        frames = stack.enter_context(tqdm(video, path.name, video.stated_frames or None, leave=False, unit="frame"))
+        for number, frame in enumerate(frames):
             found = detector(frame, score_thr)
-            into.add(found, file=str(path), frame=number)
+            yield _entries(found, file=str(path), frame=number)
             if target:
+                append = append or stack.enter_context(video_writer(target(), video.rate))
                 append(draw_detections(frame, found))
+
+
+def _entries(found: Detections, **origin: Any) -> list[dict[str, Any]]:
+    boxes = np.hstack([found.boxes[:, :2], found.boxes[:, 2:] - found.boxes[:, :2]]).astype(float).round(2)
+    return [
+        {**origin, "label": name, "score": score, "bbox": box}
+        for name, score, box in zip(found.names, found.scores.tolist(), boxes.tolist(), strict=True)
+    ]

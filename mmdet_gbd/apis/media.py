@@ -1,78 +1,41 @@
-"""The files that `detect` reads and writes."""
+"""The videos that `detect` reads, and the drawings that it writes."""
 
-import itertools
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import cv2
 import numpy as np
 
-from mmdet_gbd.datasets.images import IMAGE_SUFFIXES, MAX_PIXELS
+from mmdet_gbd.datasets.images import MAX_PIXELS
 from mmdet_gbd.errors import GBDError
+from mmdet_gbd.files import atomic_write, scratch_file, writing
 
 VIDEO_SUFFIXES = (".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".wmv", ".flv")
-_UNREADABLE_SUFFIXES = (".heic", ".heif", ".avif", ".gif")  # Taken from folders, so as to be reported and not missed.
 _MARK = ".detected"  # In every drawing's name, so that none replaces a user's picture or is taken for one.
+_UNWRITABLE = "OpenCV cannot write this video. --no-draw gives the predictions alone."
 
 
 def is_video(path: Path) -> bool:
     return path.suffix.lower() in VIDEO_SUFFIXES
 
 
-def find_media(inputs: Sequence[str | Path], out_dir: Path, report: Callable[[str], None]) -> dict[Path, Path]:
-    """Each picture and video among the inputs or in their folders, once, with a path of its own for its drawing."""
-    found: dict[str, tuple[Path, Path]] = {}
-    for given in map(Path, inputs):
-        if given.is_dir():
-            files = {path: path.relative_to(given) for path in _walk(given, report)}
-            if not files:
-                report(f"{given}: the folder has no pictures or videos.")
-        else:
-            files = {given: Path(given.name)}
-        for path, relative in files.items():
-            found.setdefault(os.path.abspath(path), (path, relative))
-
-    taken = {os.path.realpath(path).casefold() for path in found}
-    numbers: dict[str, Iterator[int]] = {}
-    targets = {}
-    for path, relative in found.values():
-        stem, ending = out_dir / relative.parent / relative.stem, f"{_MARK}{'.mp4' if is_video(path) else '.jpg'}"
-        for number in numbers.setdefault(f"{stem}{ending}", itertools.count(1)):
-            targets[path] = Path(f"{stem}-{number}{ending}" if number > 1 else f"{stem}{ending}")
-            if (key := os.path.realpath(targets[path]).casefold()) not in taken:
-                taken.add(key)
-                break
-    return targets
+def drawing_ending(source: Path) -> str:
+    return f"{_MARK}{'.mp4' if is_video(source) else '.jpg'}"
 
 
-def _walk(root: Path, report: Callable[[str], None]) -> Iterator[Path]:
-    visited = set()
-    listing = os.walk(root, onerror=lambda error: report(f"{error.filename}: {error.strerror}."), followlinks=True)
-    for folder, subfolders, names in listing:
-        if (real := os.path.realpath(folder)) in visited:
-            subfolders.clear()
-            continue
-        visited.add(real)
-        subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
-        for path in (Path(folder, name) for name in sorted(names) if not name.startswith(".")):
-            known = path.suffix.lower() in (*IMAGE_SUFFIXES, *VIDEO_SUFFIXES, *_UNREADABLE_SUFFIXES)
-            if known and not path.stem.endswith(_MARK):
-                yield path
+def is_drawing(path: Path) -> bool:
+    return path.name.endswith(drawing_ending(path))
 
 
 def write_jpeg(path: Path, pixels: np.ndarray) -> None:
     encoded, content = cv2.imencode(".jpg", pixels, [cv2.IMWRITE_JPEG_QUALITY, 90])
     if not encoded:
         raise GBDError(f"{path}: a JPEG cannot hold {pixels.shape[1]}x{pixels.shape[0]} pixels.")
-    _make_room(path)  # Not `atomic_write`: waiting for the disk would take longer than a GPU does.
-    path.write_bytes(content.tobytes())
-
-
-def _make_room(path: Path) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.unlink(missing_ok=True)  # It might be a link to another file.
+    with atomic_write(path, durable=False) as scratch:  # Waiting for the disk can take longer than detecting.
+        scratch.write_bytes(content.tobytes())
 
 
 class Video:
@@ -103,22 +66,61 @@ class Video:
 
 @contextmanager
 def video_writer(path: Path, rate: float) -> Iterator[Callable[[np.ndarray], None]]:
-    """Yield a function that appends a frame. However the block ends, the frames so far are a playable file."""
-    writer = cv2.VideoWriter()
+    """Yield a function that appends a frame.
+
+    However the block ends, the frames so far become a playable file at `path`, or else an error leaves none there.
+    """
+    writer, count = cv2.VideoWriter(), 0
 
     def append(frame: np.ndarray) -> None:
-        if not writer.isOpened():
-            _make_room(path)
-            # MPEG-4 refuses a rate whose fraction needs more than 16 bits.
-            settings = cv2.VideoWriter.fourcc(*"mp4v"), round(rate, 2), frame.shape[1::-1]
-            if not writer.open(_for_opencv(path), cv2.CAP_FFMPEG, *settings):
-                raise GBDError(f"{path}: OpenCV cannot write this video. --no-draw gives the predictions alone.")
-        writer.write(frame)
+        nonlocal count
+        # MPEG-4 refuses a rate whose fraction needs more than 16 bits.
+        settings = cv2.VideoWriter.fourcc(*"mp4v"), round(rate, 2), frame.shape[1::-1]
+        with _quiet_opencv():
+            opened = writer.isOpened() or writer.open(_for_opencv(scratch), cv2.CAP_FFMPEG, *settings)
+            written = opened and writer.write(frame) is not False  # OpenCV 4 gives None, whatever happened.
+        if not written:
+            count = 0
+            _check_room(scratch, path)
+            raise GBDError(f"{path}: {_UNWRITABLE}")
+        count += 1
 
+    with scratch_file(path, ending=path.suffix) as scratch:
+        try:
+            yield append
+        finally:
+            writer.release()
+            if count:
+                _check_room(scratch, path)
+                if not _is_playable(scratch):
+                    raise GBDError(f"{path}: {_UNWRITABLE}")
+                with writing(path):
+                    scratch.replace(path)
+
+
+def _check_room(scratch: Path, path: Path) -> None:
+    """OpenCV does not say why a write failed, so make one that fails for the same reason."""
+    with writing(path):
+        with scratch.open("ab") as file:
+            size = file.tell()
+            file.write(bytes(4096))
+        os.truncate(scratch, size)
+
+
+def _is_playable(path: Path) -> bool:
+    """An MP4's index is written last, and FFmpeg writes nothing after an error."""
+    return cv2.VideoCapture(_for_opencv(path), cv2.CAP_FFMPEG).grab()
+
+
+@contextmanager
+def _quiet_opencv() -> Iterator[None]:
+    log: Any = getattr(cv2.utils, "logging", cv2)  # The two functions moved in the course of OpenCV 4.
+    level = log.getLogLevel()
+    log.setLogLevel(0)
     try:
-        yield append
+        yield
     finally:
-        writer.release()
+        log.setLogLevel(level)
 
 
 def _for_opencv(path: Path) -> str:

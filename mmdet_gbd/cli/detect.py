@@ -22,7 +22,7 @@ def run(args: argparse.Namespace) -> int:
     from mmdet_gbd.apis.detect import detect_files
 
     detector = detector_from(args)
-    usual = signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that `kill` keeps the results so far too.
+    usual = signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that `kill` finishes the video too.
     try:
         outcome = detect_files(detector, args.inputs, args.out_dir, args.score_thr, args.draw)
     finally:
