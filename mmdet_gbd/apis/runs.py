@@ -6,7 +6,6 @@ from contextlib import nullcontext
 from pathlib import Path
 
 import torch
-from mmdet.evaluation import DumpDetResults
 from mmdet.registry import RUNNERS
 from mmengine.config import Config
 from mmengine.dist import barrier, is_main_process
@@ -22,6 +21,7 @@ from mmdet_gbd.datasets.configs import type_name
 from mmdet_gbd.engine import FiniteLossHook, ThroughputHook
 from mmdet_gbd.engine.hooks import CheckpointMatchHook
 from mmdet_gbd.engine.resume import last_whole_checkpoint
+from mmdet_gbd.engine.run_outputs import DumpPredictions, check_predictions_file, stops_on_full_disk
 from mmdet_gbd.engine.shared_batch import SharedBatchHook
 from mmdet_gbd.errors import GBDError
 from mmdet_gbd.files import default_weights
@@ -33,6 +33,7 @@ _NO_SCALER = {"enabled": False}
 _PAPER_WIDTH = 608
 
 
+@stops_on_full_disk
 def train(
     cfg: Config, amp: bool = False, resume: str | None = None, auto_scale_lr: bool = False, device: str | None = None
 ) -> Runner:
@@ -80,6 +81,7 @@ def train(
     return runner
 
 
+@stops_on_full_disk
 def evaluate(
     cfg: Config,
     checkpoint: str | None = None,
@@ -111,11 +113,13 @@ def evaluate(
     checkpoint = default_weights(cfg.filename) if checkpoint is None else checkpoint
     if "://" not in checkpoint and not Path(checkpoint).expanduser().is_file():
         raise GBDError(f"{checkpoint}: no such checkpoint file.")
+    if out is not None:
+        check_predictions_file(out, cfg, checkpoint)
     cfg.load_from, cfg.resume = checkpoint, False
     if cfg.get("test_cfg") is not None and (mixed or "fp16" in cfg.test_cfg):
         cfg.test_cfg.fp16 = mixed
     if show_dir is not None:
-        drawing = {"type": "DetVisualizationHook", "draw": True, "test_out_dir": show_dir}
+        drawing = {"type": "WholeDrawingsHook", "draw": True, "test_out_dir": show_dir}
         cfg.merge_from_dict({"default_hooks.visualization": drawing})
     if tta:
         augment_test_data(cfg)
@@ -126,7 +130,7 @@ def evaluate(
         runner.register_hook(CombineHook(cfg, tta, average_with))
         runner.register_hook(ThroughputHook())
         if out is not None:
-            runner.test_evaluator.metrics.append(DumpDetResults(out_file_path=out))
+            runner.test_evaluator.metrics.append(DumpPredictions(out_file_path=out))
         # The loop switches autocast on by itself, in whichever type is the current one.
         with torch.autocast(where.type, precision, enabled=False) if mixed else nullcontext():
             metrics = runner.test()

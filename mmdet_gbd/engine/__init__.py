@@ -5,6 +5,7 @@ from mmdet_gbd.compat.cpu import CpuAmpOptimWrapper, CpuDistributedDataParallel
 from mmdet_gbd.engine.feature_cache import FeatureCacheHook
 from mmdet_gbd.engine.freezing import TrainOnlyHook
 from mmdet_gbd.engine.hooks import FiniteLossHook, ThroughputHook, verify_checkpoint
+from mmdet_gbd.engine.run_outputs import WholeDrawingsHook
 from mmdet_gbd.engine.shared_batch import SharedBatchSampler
 
 __all__ = [
@@ -15,5 +16,6 @@ __all__ = [
     "SharedBatchSampler",
     "ThroughputHook",
     "TrainOnlyHook",
+    "WholeDrawingsHook",
     "verify_checkpoint",
 ]
