@@ -1,0 +1,52 @@
+import logging
+import os
+from pathlib import Path
+
+import mmengine
+import pytest
+import torch
+from mmdet.registry import MODELS
+
+from mmdet_gbd.apis.config import load_config
+from tests.faults import room_for
+
+
+def test_a_full_disk_stops_training_with_one_message(cli, demo_config, monkeypatch):
+    monkeypatch.setattr(logging, "raiseExceptions", True)
+    with room_for(12_000):  # The log is longer.
+        status, _, err = cli("train", demo_config, "--work-dir", "run", "--cfg-options", "proposals.count=10")
+    assert (status, err.splitlines()[-1]) == (1, "error: run: cannot be written: File too large.")
+    assert "Traceback" not in err and logging.raiseExceptions
+
+
+@pytest.fixture
+def score(cli, demo_config):
+    torch.save(MODELS.build(load_config(demo_config).model).state_dict(), "random.pth")
+    few = "--cfg-options", "test_dataloader.dataset.indices=2", "proposals.count=10"
+    return lambda *options: cli("test", demo_config, "random.pth", *options, *few)
+
+
+def test_earlier_predictions_and_drawings_are_kept(score):
+    Path("shown").mkdir()
+    for name in ("found.pkl", "shown/0001.png"):
+        Path(name).write_text("mine")
+    status, _, err = score("--out", "found.pkl", "--show-dir", Path("shown").resolve())
+    assert status == 0, err
+    assert len(mmengine.load("found.pkl")) == 2
+    assert sorted(os.listdir("shown")) == ["0001.earlier-1.png", "0001.png", "0002.png"]
+    assert Path("found.earlier-1.pkl").read_text() == Path("shown/0001.earlier-1.png").read_text() == "mine"
+
+
+def test_drawings_never_replace_the_datasets_pictures(score):
+    pictures = Path("work_dirs/demo/data/val").resolve()
+    before = {path: path.read_bytes() for path in pictures.iterdir()}
+    status, _, err = score("--show-dir", pictures)
+    assert status == 1 and "0001.png, which would be lost" in err
+    assert {path: path.read_bytes() for path in pictures.iterdir()} == before
+
+
+def test_predictions_never_replace_the_proposals(score):
+    Path(proposals := "work_dirs/demo/data/val.pkl").write_text("mine")
+    entry = f"test_dataloader.dataset.proposal_file={Path(proposals).resolve()}"
+    status, _, err = score("--out", proposals, "--cfg-options", entry)
+    assert status == 1 and "val.pkl, which would be lost" in err
