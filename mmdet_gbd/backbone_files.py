@@ -35,7 +35,7 @@ def placed_backbone(name: str) -> Path:
 
 def backbone_file(name: str) -> Path:
     """A timm model's file. The network is used only if it is neither placed by hand nor whole in the hub's cache."""
-    import huggingface_hub
+    import huggingface_hub.constants
 
     url = huggingface_hub.hf_hub_url(**_address(name))
     if (placed := placed_backbone(name)).is_file():
