@@ -13,6 +13,7 @@ from mmdet.evaluation import DumpDetResults
 from mmdet.registry import HOOKS
 from mmdet.structures import DetDataSample
 from mmengine.config import Config
+from mmengine.dist import is_main_process
 from mmengine.runner import Runner
 
 from mmdet_gbd.datasets.configs import leaf_datasets
@@ -67,7 +68,7 @@ class WholeDrawingsHook(DetVisualizationHook):
     def after_test_iter(
         self, runner: Runner, batch_idx: int, data_batch: dict[str, Any], outputs: Sequence[DetDataSample]
     ) -> None:
-        if (given := self.test_out_dir) is None or not self.draw:
+        if (given := self.test_out_dir) is None or not self.draw or not is_main_process():  # No other draws.
             return super().after_test_iter(runner, batch_idx, data_batch, outputs)
         for sample in outputs:
             target = Path(runner.work_dir, runner.timestamp, given, Path(sample.img_path).name)

@@ -37,6 +37,13 @@ def test_earlier_predictions_and_drawings_are_kept(score):
     assert Path("found.earlier-1.pkl").read_text() == Path("shown/0001.earlier-1.png").read_text() == "mine"
 
 
+def test_a_process_that_does_not_draw_leaves_nothing(score, monkeypatch):
+    monkeypatch.setattr("mmdet_gbd.engine.run_outputs.is_main_process", lambda: False)
+    monkeypatch.setattr("mmdet.visualization.DetLocalVisualizer.add_datasample", lambda *_, **__: None)
+    assert score("--show-dir", Path("shown").resolve())[0] == 0
+    assert not list(Path().glob("shown/*"))
+
+
 def test_drawings_never_replace_the_datasets_pictures(score):
     pictures = Path("work_dirs/demo/data/val").resolve()
     before = {path: path.read_bytes() for path in pictures.iterdir()}
