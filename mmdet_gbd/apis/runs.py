@@ -8,12 +8,14 @@ from pathlib import Path
 import torch
 from mmdet.registry import RUNNERS
 from mmengine.config import Config
-from mmengine.dist import barrier, is_main_process
+from mmengine.dist import barrier
 from mmengine.logging import print_log
 from mmengine.runner import Runner
 
 from mmdet_gbd.apis.combining import CombineHook, augment_test_data
-from mmdet_gbd.apis.devices import choose_device, choose_precision, device_name, precision_name
+from mmdet_gbd.apis.devices import choose_device, choose_precision
+from mmdet_gbd.apis.opening import announce
+from mmdet_gbd.apis.precision import configured_precision, train_in_precision
 from mmdet_gbd.apis.ranks import join_processes, on_first_rank, wait_for_all_ranks
 from mmdet_gbd.compat.cpu import default_device
 from mmdet_gbd.datasets import check_config, config_classes
@@ -28,9 +30,6 @@ from mmdet_gbd.files import default_weights
 from mmdet_gbd.models.precision import keep_geometry_in_float32
 from mmdet_gbd.ops.runtime import keep_freed_memory
 from mmdet_gbd.proposals import prepare_proposals
-
-_NO_SCALER = {"enabled": False}
-_PAPER_WIDTH = 608
 
 
 @stops_on_full_disk
@@ -51,7 +50,7 @@ def train(
     if where.type == "mps":
         raise GBDError("--device mps: PyTorch gives wrong gradients for our pooling layers there. Train on the CPU.")
     if amp and cfg.get("optim_wrapper"):
-        _train_in_precision(cfg, where, choose_precision(where, amp))
+        train_in_precision(cfg, where, choose_precision(where, amp))
     if auto_scale_lr:
         if "base_batch_size" not in cfg.get("auto_scale_lr", {}):
             raise GBDError(f"{cfg.filename}: --auto-scale-lr needs auto_scale_lr.base_batch_size in the config.")
@@ -70,7 +69,7 @@ def train(
 
     splits = ("train", "val") if cfg.get("val_cfg") is not None else ("train",)
     with default_device(where):
-        runner = _build_runner(cfg, splits, where, _configured_precision(cfg))
+        runner = _build_runner(cfg, splits, where, configured_precision(cfg))
         runner.register_hook(FiniteLossHook())
         if cfg.resume:
             runner.register_hook(CheckpointMatchHook(config_classes(cfg, "train")))
@@ -144,48 +143,9 @@ def _with_work_dir(cfg: Config) -> Config:
     return cfg
 
 
-def _train_in_precision(cfg: Config, device: torch.device, precision: torch.dtype) -> None:
-    wrapper = cfg.optim_wrapper
-    if device.type == "cpu" or precision == torch.float32:
-        wrapper.type = "OptimWrapper" if precision == torch.float32 else "CpuAmpOptimWrapper"
-        for gpu_only in ("loss_scale", "dtype"):
-            wrapper.pop(gpu_only, None)
-        return
-    wrapper.update(type="AmpOptimWrapper", dtype=precision_name(precision))
-    if precision == torch.bfloat16:
-        wrapper.loss_scale = dict(_NO_SCALER)
-    elif wrapper.get("loss_scale") == _NO_SCALER:
-        del wrapper["loss_scale"]
-
-
-def _configured_precision(cfg: Config) -> torch.dtype:
-    """The precision in which the config's optimiser wrapper trains."""
-    wrapper = cfg.get("optim_wrapper") or {}
-    usual = {"CpuAmpOptimWrapper": "bfloat16", "AmpOptimWrapper": "float16"}.get(type_name(wrapper), "float32")
-    return getattr(torch, precision_name(wrapper.get("dtype") or usual))
-
-
-def _announce(cfg: Config, device: torch.device, precision: torch.dtype, training: bool) -> None:
-    """Say what the run is on, before the check and the proposals, which can take hours."""
-    if not is_main_process():
-        return
-    print(
-        f"{'Training' if training else 'Testing'} on {device_name(device)}, in {precision_name(precision)}.", flush=True
-    )
-    head = (cfg.get("model") or {}).get("roi_head", {}).get("bbox_head")
-    if training and device.type == "cpu" and isinstance(head, dict) and head.get("block"):
-        width = head["block"].get("inner_channels") or (_PAPER_WIDTH if head.get("stem") else head["in_channels"])
-        if width >= _PAPER_WIDTH:
-            print(
-                "A block of the paper's width needs a GPU: on two CPU cores a step can take over two minutes and 11 GB "
-                "of memory. fast_rcnn_gbd_r18_voc07 is the same detector at a size that suits a CPU.",
-                flush=True,
-            )
-
-
 def _build_runner(cfg: Config, splits: tuple[str, ...], device: torch.device, precision: torch.dtype) -> Runner:
     join_processes(cfg, device)
-    _announce(cfg, device, precision, training="train" in splits)
+    announce(cfg, device, precision, training="train" in splits)
     table = on_first_rank(lambda: check_config(cfg, splits).table())
     recalls = prepare_proposals(cfg, splits)
     wait_for_all_ranks()
