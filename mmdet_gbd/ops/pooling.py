@@ -33,7 +33,9 @@ class RoIPool(nn.Module):
 
 def bin_cells(ends: Tensor, size: int, extent: int) -> tuple[Tensor, Tensor]:
     """(N, 2) box ends on the map, along one axis, to each bin's first cell and cell count, both (N, S)."""
-    ends = (ends.double().abs() + 0.5).floor().copysign(ends).to(ends.dtype)  # C rounds halves away from zero.
+    # C rounds halves away from zero. Adding 0.5 first would itself round, just below a half.
+    whole = ends.abs().floor()
+    ends = (whole + (ends.abs() - whole >= 0.5)).copysign(ends)
     start, length = ends[:, :1], (ends[:, 1:] - ends[:, :1] + 1).clamp(min=1)
     edges = torch.arange(size + 1).to(ends) * (length / size)
     first = (edges[:, :-1].floor() + start).clamp(0, extent).long()

@@ -3,9 +3,10 @@ import torch
 import torchvision
 from hypothesis import given
 from hypothesis import strategies as st
+from torch.overrides import TorchFunctionMode
 
 from mmdet_gbd.compat.extension import has_compiled_mmcv
-from mmdet_gbd.ops.pooling import RoIAlign, RoIPool, _max_by_tables
+from mmdet_gbd.ops.pooling import RoIAlign, RoIPool, _max_by_tables, bin_cells
 from tests.helpers import gradients, random_rois, relative_error
 
 sides = st.integers(1, 23)
@@ -28,6 +29,24 @@ def test_max_by_tables_is_torchvisions_exactly(height, width, size):
     rois = random_rois(200, 2, 16 * height, 16 * width)
     rois[:100, 1:] = (rois[:100, 1:] / 8).round() * 8  # Exact halves, of both signs
     assert torch.equal(_max_by_tables(maps, rois, size, 1 / 16), torchvision.ops.roi_pool(maps, rois, size, 1 / 16))
+
+
+class WithoutFloat64(TorchFunctionMode):
+    """As on Apple's GPUs."""
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        result = function(*args, **(kwargs or {}))
+        assert getattr(result, "dtype", None) != torch.float64, function
+        return result
+
+
+def test_ends_round_as_in_c_without_float64():
+    halves = torch.tensor([0.5, 1.5, 2.5, 1023.5, 2**23 - 0.5, 2**23 + 1])
+    ends = torch.cat([halves, halves.nextafter(torch.zeros(1)), halves.nextafter(2 * halves)])
+    rounded = (ends.double() + 0.5).floor().long()
+    with WithoutFloat64():
+        first, _ = bin_cells(torch.stack([ends, ends], dim=1), 1, 2**24)
+    assert torch.equal(first[:, 0], rounded)
 
 
 @pytest.mark.parametrize("layer", [RoIPool(3, 0.25), RoIAlign(3, 0.25)])
