@@ -114,12 +114,7 @@ class ProposalSource:
             raise self._missing(["an image given as an array" if isinstance(image, np.ndarray) else image])
         if isinstance(image, np.ndarray):
             return self._generate(image)
-        flag = "color_ignore_orientation" if self.settings.ignore_orientation else "color"
-        content = Path(image).read_bytes()
-        pixels = mmcv.imfrombytes(content, flag, backend="cv2") if content else None
-        if pixels is None:
-            raise GBDError(f"{image}: cannot be read as an image.")
-        return self._generate(pixels)
+        return _from_file(self._generate, self.settings, image)
 
     def _missing(self, images: Sequence[str]) -> GBDError:
         return GBDError(
@@ -149,20 +144,32 @@ class ProposalSource:
                 self._open()
 
     def _make_all(self, paths: Sequence[str], done: int) -> Iterator[np.ndarray]:
+        assert self._generate is not None, "checked by complete"
         # A network uses all cores, or the GPU, by itself.
         workers = 0 if self.settings.method == "rpn" or len(paths) < 8 else min(cpu_count(), len(paths) // 4)
         loader: DataLoader = DataLoader(
             paths,  # type: ignore[arg-type]
             batch_size=None,
-            collate_fn=self._make,  # type: ignore[arg-type]
+            # Not a method: a spawned worker would be sent this object, with the contents of every store.
+            collate_fn=functools.partial(_from_file, self._generate, self.settings),  # type: ignore[arg-type]
             num_workers=workers,
             generator=Generator(),
         )
         threads = cv2.getNumThreads()
         cv2.setNumThreads(0)  # OpenCV's threads do not survive the workers' fork.
         made = iter(loader)
-        cv2.setNumThreads(threads)
+        # OpenCV reports 0 as 1, and setting 1 joins its idle threads, which hangs in a process that was forked.
+        cv2.setNumThreads(threads if threads > 1 else 0)
         yield from tqdm(made, f"Proposals ({self.settings.method})", done + len(paths), initial=done, unit="image")
+
+
+def _from_file(generate: Callable[[np.ndarray], np.ndarray], settings: Settings, path: str) -> np.ndarray:
+    flag = "color_ignore_orientation" if settings.ignore_orientation else "color"
+    content = Path(path).read_bytes()
+    pixels = mmcv.imfrombytes(content, flag, backend="cv2") if content else None
+    if pixels is None:
+        raise GBDError(f"{path}: cannot be read as an image.")
+    return generate(pixels)
 
 
 def _entries(folder: Path) -> Iterator[tuple[int, np.ndarray]]:

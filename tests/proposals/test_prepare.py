@@ -1,5 +1,6 @@
 import copy
 import multiprocessing
+import pickle
 import shutil
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import PIL.Image
 import pytest
 from mmdet.registry import DATASETS
 from mmengine.config import Config
+from torch.utils.data import DataLoader
 
 from mmdet_gbd import GBDError
 from mmdet_gbd.proposals import prepare, prepare_proposals, search, selective_search, source, write_store
@@ -126,3 +128,18 @@ def test_a_config_without_proposals_is_left_alone(cfg, tmp_path):
     before = copy.deepcopy(cfg.to_dict())
     assert prepare_proposals(cfg, ["train"]) == []
     assert cfg.to_dict() == before and not (tmp_path / "cache").exists()
+
+
+def test_spawned_workers_are_not_sent_the_stores(cfg, images, tmp_path, monkeypatch):
+    write_store(tmp_path / "large.gbdp", {__file__: np.tile(np.float32([0, 0, 9, 9]), (100_000, 1))})
+    cfg.proposals = dict(store=str(tmp_path / "large.gbdp"), method="selective_search")
+    sent = []
+
+    def spawning(*args, **kwargs):
+        sent.append(len(pickle.dumps((args, kwargs["collate_fn"]))))
+        return DataLoader(*args, **kwargs | dict(num_workers=1, multiprocessing_context="spawn"))
+
+    monkeypatch.setattr(source, "DataLoader", spawning)
+    prepare_proposals(cfg, ["train"])
+    assert max(sent) < (tmp_path / "large.gbdp").stat().st_size / 100
+    np.testing.assert_array_equal(first_proposals(cfg), 2 * selective_search(cv2.imread(images[0]["img_path"])))
