@@ -12,6 +12,7 @@ from mmdet_gbd import GBDError, register_all
 from mmdet_gbd.datasets import apply_data
 from mmdet_gbd.files import shipped_config
 from mmdet_gbd.proposals import apply_source
+from mmdet_gbd.proposals.stock_pipelines import supply_missing_proposals
 
 
 def parse_options(pairs: Sequence[str]) -> dict[str, Any]:
@@ -40,6 +41,7 @@ def load_config(
         cfg.merge_from_dict(dict(options or {}))
     else:
         apply_data(cfg, data, options)
+    supply_missing_proposals(cfg)
     apply_source(cfg)
     return cfg
 
