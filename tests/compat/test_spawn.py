@@ -1,0 +1,44 @@
+"""Workers that start from a fresh interpreter, as they do on Windows, on macOS and from Python 3.14."""
+
+import multiprocessing
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from mmdet_gbd.compat.extension import has_compiled_mmcv
+
+FRESH = [method for method in multiprocessing.get_all_start_methods() if method != "fork"]
+# Like a notebook or a package's `__main__`, a program given with -c is not run again by its children.
+_PROGRAM = """
+import multiprocessing, sys, mmdet_gbd
+child = multiprocessing.get_context(sys.argv[1]).Process(target=exec, args=("import mmcv._ext",))
+child.start()
+child.join()
+sys.exit(child.exitcode)
+"""
+
+
+def python(*arguments):
+    result = subprocess.run([sys.executable, *map(str, arguments)], capture_output=True, text=True, timeout=600)
+    assert result.returncode == 0, result.stderr[-3000:]
+    return result.stdout
+
+
+@pytest.mark.skipif(has_compiled_mmcv(), reason="this MMCV has its own extension")
+@pytest.mark.parametrize("method", FRESH)
+def test_any_child_has_mmcvs_extension(method):
+    python("-c", _PROGRAM, method)
+
+
+def test_a_spawned_worker_loads_a_stock_dataset(demo_config):
+    annotations = Path("work_dirs/demo/data/train.json")
+    annotations.write_text(annotations.read_text().replace('"bbox"', '"area": 1, "bbox"'))  # CocoDataset wants one.
+    options = [
+        "env_cfg.mp_cfg.mp_start_method=spawn",
+        "train_dataloader.num_workers=1",
+        "train_dataloader.dataset.type=CocoDataset",
+        *(f"val_{part}=None" for part in ("cfg", "dataloader", "evaluator")),
+    ]
+    assert "[1][2/2]" in python("-m", "mmdet_gbd", "train", demo_config, "--cfg-options", *options)
