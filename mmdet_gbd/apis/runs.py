@@ -22,6 +22,7 @@ from mmdet_gbd.datasets import check_config, config_classes
 from mmdet_gbd.datasets.configs import type_name
 from mmdet_gbd.engine import FiniteLossHook, ThroughputHook
 from mmdet_gbd.engine.hooks import CheckpointMatchHook
+from mmdet_gbd.engine.loops import use_resumable_loop
 from mmdet_gbd.engine.resume import last_whole_checkpoint
 from mmdet_gbd.engine.run_outputs import DumpPredictions, check_predictions_file, stops_on_full_disk
 from mmdet_gbd.engine.shared_batch import SharedBatchHook
@@ -67,6 +68,7 @@ def train(
     if saving.get("max_keep_ckpts") == 1:
         saving["max_keep_ckpts"] = 2  # MMEngine deletes before it writes, so with 1 a kill could leave none.
 
+    use_resumable_loop(cfg)
     splits = ("train", "val") if cfg.get("val_cfg") is not None else ("train",)
     with default_device(where):
         runner = _build_runner(cfg, splits, where, configured_precision(cfg))

@@ -5,6 +5,7 @@ from mmdet_gbd.compat.cpu import CpuAmpOptimWrapper, CpuDistributedDataParallel
 from mmdet_gbd.engine.feature_cache import FeatureCacheHook
 from mmdet_gbd.engine.freezing import TrainOnlyHook
 from mmdet_gbd.engine.hooks import FiniteLossHook, ThroughputHook, verify_checkpoint
+from mmdet_gbd.engine.loops import ResumableIterLoop
 from mmdet_gbd.engine.run_outputs import WholeDrawingsHook
 from mmdet_gbd.engine.shared_batch import SharedBatchSampler
 
@@ -13,6 +14,7 @@ __all__ = [
     "CpuDistributedDataParallel",
     "FeatureCacheHook",
     "FiniteLossHook",
+    "ResumableIterLoop",
     "SharedBatchSampler",
     "ThroughputHook",
     "TrainOnlyHook",
