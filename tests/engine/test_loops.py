@@ -14,6 +14,7 @@ from torch.utils.data import BatchSampler, DataLoader
 from mmdet_gbd import GBDError
 from mmdet_gbd.engine.batches import batches_from
 from mmdet_gbd.engine.loops import use_resumable_loop
+from mmdet_gbd.engine.shared_batch import SharedBatchSampler
 
 
 class Images:
@@ -72,6 +73,7 @@ def run(folder, loop, loader, resume=None, **settings):
     [
         (dict(type="IterBasedTrainLoop"), dict(type="AspectRatioBatchSampler"), 2, False),
         (dict(by_epoch=False), None, 0, True),
+        (dict(type="IterBasedTrainLoop"), dict(type="SharedBatchSampler"), 0, False),
     ],
 )
 def test_an_unseeded_run_resumes_with_the_same_batches(tmp_path, sampler, loop, batch_sampler, workers, diff_rank_seed):
@@ -101,6 +103,20 @@ def test_each_rank_keeps_mmengines_order(sampler, rank, monkeypatch):
         expected += islice(stock, 12)
     batches = islice(batches_from(loader_of(Images(), sampler), 7, (0, rank)), 5)
     assert [[sample[0] for sample in batch] for batch in batches] == expected[7:12]
+
+
+@pytest.mark.parametrize("sampler", [InfiniteSampler, DefaultSampler])
+def test_ranks_that_share_an_odd_batch_resume_with_their_own_shares(sampler, monkeypatch):
+    def indices(rank, step):
+        for module in ("mmengine.dataset.sampler", "mmdet_gbd.engine.shared_batch"):
+            monkeypatch.setattr(f"{module}.get_dist_info", lambda: (rank, 2))
+        images = Images()
+        loader = DataLoader(images, batch_sampler=SharedBatchSampler(sampler(images, seed=5), 3), collate_fn=list)
+        return [[sample[0] for sample in batch] for batch in islice(batches_from(loader, step, (0, rank)), 12 - step)]
+
+    resumed = [indices(rank, 7) for rank in (0, 1)]
+    assert resumed == [indices(rank, 0)[7:] for rank in (0, 1)]
+    assert [len(first + second) for first, second in zip(*resumed, strict=True)] == [3] * 5
 
 
 def test_a_late_step_reads_each_record_once_and_loads_one_batch():
