@@ -79,7 +79,7 @@ def device_name(device: torch.device) -> str:
     return f"{torch.get_num_threads()} CPU threads" if device.type == "cpu" else str(device)
 
 
-def precision_name(dtype: torch.dtype) -> str:
+def precision_name(dtype: torch.dtype | str) -> str:
     return str(dtype).removeprefix("torch.")
 
 
