@@ -6,22 +6,25 @@ from contextlib import nullcontext
 from pathlib import Path
 
 import torch
-from mmdet.evaluation import DumpDetResults
 from mmdet.registry import RUNNERS
 from mmengine.config import Config
-from mmengine.dist import barrier, is_main_process
+from mmengine.dist import barrier
 from mmengine.logging import print_log
 from mmengine.runner import Runner
 
 from mmdet_gbd.apis.combining import CombineHook, augment_test_data
-from mmdet_gbd.apis.devices import choose_device, choose_precision, device_name, precision_name
+from mmdet_gbd.apis.devices import choose_device, choose_precision
+from mmdet_gbd.apis.opening import announce
+from mmdet_gbd.apis.precision import configured_precision, train_in_precision
 from mmdet_gbd.apis.ranks import join_processes, on_first_rank, wait_for_all_ranks
 from mmdet_gbd.compat.cpu import default_device
 from mmdet_gbd.datasets import check_config, config_classes
 from mmdet_gbd.datasets.configs import type_name
 from mmdet_gbd.engine import FiniteLossHook, ThroughputHook
 from mmdet_gbd.engine.hooks import CheckpointMatchHook
+from mmdet_gbd.engine.loops import use_resumable_loop
 from mmdet_gbd.engine.resume import last_whole_checkpoint
+from mmdet_gbd.engine.run_outputs import DumpPredictions, check_predictions_file, stops_on_full_disk
 from mmdet_gbd.engine.shared_batch import SharedBatchHook
 from mmdet_gbd.errors import GBDError
 from mmdet_gbd.files import default_weights
@@ -29,10 +32,8 @@ from mmdet_gbd.models.precision import keep_geometry_in_float32
 from mmdet_gbd.ops.runtime import keep_freed_memory
 from mmdet_gbd.proposals import prepare_proposals
 
-_NO_SCALER = {"enabled": False}
-_PAPER_WIDTH = 608
 
-
+@stops_on_full_disk
 def train(
     cfg: Config, amp: bool = False, resume: str | None = None, auto_scale_lr: bool = False, device: str | None = None
 ) -> Runner:
@@ -50,7 +51,7 @@ def train(
     if where.type == "mps":
         raise GBDError("--device mps: PyTorch gives wrong gradients for our pooling layers there. Train on the CPU.")
     if amp and cfg.get("optim_wrapper"):
-        _train_in_precision(cfg, where, choose_precision(where, amp))
+        train_in_precision(cfg, where, choose_precision(where, amp))
     if auto_scale_lr:
         if "base_batch_size" not in cfg.get("auto_scale_lr", {}):
             raise GBDError(f"{cfg.filename}: --auto-scale-lr needs auto_scale_lr.base_batch_size in the config.")
@@ -67,9 +68,10 @@ def train(
     if saving.get("max_keep_ckpts") == 1:
         saving["max_keep_ckpts"] = 2  # MMEngine deletes before it writes, so with 1 a kill could leave none.
 
+    use_resumable_loop(cfg)
     splits = ("train", "val") if cfg.get("val_cfg") is not None else ("train",)
     with default_device(where):
-        runner = _build_runner(cfg, splits, where, _configured_precision(cfg))
+        runner = _build_runner(cfg, splits, where, configured_precision(cfg))
         runner.register_hook(FiniteLossHook())
         if cfg.resume:
             runner.register_hook(CheckpointMatchHook(config_classes(cfg, "train")))
@@ -80,6 +82,7 @@ def train(
     return runner
 
 
+@stops_on_full_disk
 def evaluate(
     cfg: Config,
     checkpoint: str | None = None,
@@ -111,11 +114,13 @@ def evaluate(
     checkpoint = default_weights(cfg.filename) if checkpoint is None else checkpoint
     if "://" not in checkpoint and not Path(checkpoint).expanduser().is_file():
         raise GBDError(f"{checkpoint}: no such checkpoint file.")
+    if out is not None:
+        check_predictions_file(out, cfg, checkpoint)
     cfg.load_from, cfg.resume = checkpoint, False
     if cfg.get("test_cfg") is not None and (mixed or "fp16" in cfg.test_cfg):
         cfg.test_cfg.fp16 = mixed
     if show_dir is not None:
-        drawing = {"type": "DetVisualizationHook", "draw": True, "test_out_dir": show_dir}
+        drawing = {"type": "WholeDrawingsHook", "draw": True, "test_out_dir": show_dir}
         cfg.merge_from_dict({"default_hooks.visualization": drawing})
     if tta:
         augment_test_data(cfg)
@@ -126,7 +131,7 @@ def evaluate(
         runner.register_hook(CombineHook(cfg, tta, average_with))
         runner.register_hook(ThroughputHook())
         if out is not None:
-            runner.test_evaluator.metrics.append(DumpDetResults(out_file_path=out))
+            runner.test_evaluator.metrics.append(DumpPredictions(out_file_path=out))
         # The loop switches autocast on by itself, in whichever type is the current one.
         with torch.autocast(where.type, precision, enabled=False) if mixed else nullcontext():
             metrics = runner.test()
@@ -140,48 +145,9 @@ def _with_work_dir(cfg: Config) -> Config:
     return cfg
 
 
-def _train_in_precision(cfg: Config, device: torch.device, precision: torch.dtype) -> None:
-    wrapper = cfg.optim_wrapper
-    if device.type == "cpu" or precision == torch.float32:
-        wrapper.type = "OptimWrapper" if precision == torch.float32 else "CpuAmpOptimWrapper"
-        for gpu_only in ("loss_scale", "dtype"):
-            wrapper.pop(gpu_only, None)
-        return
-    wrapper.update(type="AmpOptimWrapper", dtype=precision_name(precision))
-    if precision == torch.bfloat16:
-        wrapper.loss_scale = dict(_NO_SCALER)
-    elif wrapper.get("loss_scale") == _NO_SCALER:
-        del wrapper["loss_scale"]
-
-
-def _configured_precision(cfg: Config) -> torch.dtype:
-    """The precision in which the config's optimiser wrapper trains."""
-    wrapper = cfg.get("optim_wrapper") or {}
-    usual = {"CpuAmpOptimWrapper": "bfloat16", "AmpOptimWrapper": "float16"}.get(type_name(wrapper), "float32")
-    return getattr(torch, precision_name(wrapper.get("dtype") or usual))
-
-
-def _announce(cfg: Config, device: torch.device, precision: torch.dtype, training: bool) -> None:
-    """Say what the run is on, before the check and the proposals, which can take hours."""
-    if not is_main_process():
-        return
-    print(
-        f"{'Training' if training else 'Testing'} on {device_name(device)}, in {precision_name(precision)}.", flush=True
-    )
-    head = (cfg.get("model") or {}).get("roi_head", {}).get("bbox_head")
-    if training and device.type == "cpu" and isinstance(head, dict) and head.get("block"):
-        width = head["block"].get("inner_channels") or (_PAPER_WIDTH if head.get("stem") else head["in_channels"])
-        if width >= _PAPER_WIDTH:
-            print(
-                "A block of the paper's width needs a GPU: on two CPU cores a step can take over two minutes and 11 GB "
-                "of memory. fast_rcnn_gbd_r18_voc07 is the same detector at a size that suits a CPU.",
-                flush=True,
-            )
-
-
 def _build_runner(cfg: Config, splits: tuple[str, ...], device: torch.device, precision: torch.dtype) -> Runner:
     join_processes(cfg, device)
-    _announce(cfg, device, precision, training="train" in splits)
+    announce(cfg, device, precision, training="train" in splits)
     table = on_first_rank(lambda: check_config(cfg, splits).table())
     recalls = prepare_proposals(cfg, splits)
     wait_for_all_ranks()

@@ -25,7 +25,7 @@ from mmdet_gbd.files import cache_dir
 from mmdet_gbd.proposals import search
 from mmdet_gbd.proposals.boxes import MAX_PROPOSALS, no_proposals_for
 from mmdet_gbd.proposals.rpn import RPNGenerator
-from mmdet_gbd.proposals.store import ProposalStore, file_key, write_entries
+from mmdet_gbd.proposals.store import ProposalStore, cached_stores, file_key, write_entries
 
 _IMAGES_A_PART = 128  # the most that an interrupted run loses
 _MAX_SIZE = 4000
@@ -92,8 +92,8 @@ class ProposalSource:
         self._open()
 
     def _open(self) -> None:
-        self.files = [*self.settings.store_paths, *sorted(map(str, self.cache.glob("*.gbdp")))]
-        self._stores = [ProposalStore(path) for path in self.files]
+        self._stores = [*map(ProposalStore, self.settings.store_paths), *cached_stores(self.cache)]
+        self.files = [str(store.path) for store in self._stores]
 
     def stored(self, key: int) -> np.ndarray | None:
         """The boxes of the image with this `file_key`, if they have been made."""
@@ -114,12 +114,7 @@ class ProposalSource:
             raise self._missing(["an image given as an array" if isinstance(image, np.ndarray) else image])
         if isinstance(image, np.ndarray):
             return self._generate(image)
-        flag = "color_ignore_orientation" if self.settings.ignore_orientation else "color"
-        content = Path(image).read_bytes()
-        pixels = mmcv.imfrombytes(content, flag, backend="cv2") if content else None
-        if pixels is None:
-            raise GBDError(f"{image}: cannot be read as an image.")
-        return self._generate(pixels)
+        return _from_file(self._generate, self.settings, image)
 
     def _missing(self, images: Sequence[str]) -> GBDError:
         return GBDError(
@@ -149,21 +144,33 @@ class ProposalSource:
                 self._open()
 
     def _make_all(self, paths: Sequence[str], done: int) -> Iterator[np.ndarray]:
+        assert self._generate is not None, "checked by complete"
         # A network uses all cores, or the GPU, by itself.
         workers = 0 if self.settings.method == "rpn" or len(paths) < 8 else min(cpu_count(), len(paths) // 4)
         loader: DataLoader = DataLoader(
             paths,  # type: ignore[arg-type]
             batch_size=None,
-            collate_fn=self._make,  # type: ignore[arg-type]
+            # Not a method: a spawned worker would be sent this object, with the contents of every store.
+            collate_fn=functools.partial(_from_file, self._generate, self.settings),  # type: ignore[arg-type]
             num_workers=workers,
             generator=Generator(),
         )
         threads = cv2.getNumThreads()
         cv2.setNumThreads(0)  # OpenCV's threads do not survive the workers' fork.
         made = iter(loader)
-        cv2.setNumThreads(threads)
+        # OpenCV reports 0 as 1, and setting 1 joins its idle threads, which hangs in a process that was forked.
+        cv2.setNumThreads(threads if threads > 1 else 0)
         yield from tqdm(made, f"Proposals ({self.settings.method})", done + len(paths), initial=done, unit="image")
 
 
+def _from_file(generate: Callable[[np.ndarray], np.ndarray], settings: Settings, path: str) -> np.ndarray:
+    flag = "color_ignore_orientation" if settings.ignore_orientation else "color"
+    content = Path(path).read_bytes()
+    pixels = mmcv.imfrombytes(content, flag, backend="cv2") if content else None
+    if pixels is None:
+        raise GBDError(f"{path}: cannot be read as an image.")
+    return generate(pixels)
+
+
 def _entries(folder: Path) -> Iterator[tuple[int, np.ndarray]]:
-    return chain.from_iterable(ProposalStore(path).items() for path in sorted(folder.glob("*.gbdp")))
+    return chain.from_iterable(store.items() for store in cached_stores(folder))
