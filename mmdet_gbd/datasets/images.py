@@ -1,23 +1,38 @@
-"""Reading one picture, or only its size, and the limits on pictures."""
+"""Reading one picture, or only its size, and the limits on pictures. Every command decodes through `read_image`."""
 
-import os
+import io
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 
 import cv2
 import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
 
+from mmdet_gbd.datasets.jpeg import decode_jpeg
+from mmdet_gbd.datasets.tones import as_seen
 from mmdet_gbd.errors import GBDError
+
+if TYPE_CHECKING:
+    from mmdet_gbd.datasets.tiff import Tiff
 
 MAX_PIXELS = 150_000_000
 MAX_BOXES = 20_000
-IMAGE_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".tif", ".tiff", ".webp", ".jp2", ".ppm", ".pgm")
+IMAGE_SUFFIXES = (
+    *(".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".tif", ".tiff", ".webp", ".jp2", ".ppm", ".pgm"),
+    *(".gif", ".heic", ".heif", ".hif", ".avif"),
+)
 
-_FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "JPEG2000", "PPM")  # Those that Pillow and OpenCV both read.
-_ENDINGS = {"JPEG": b"\xff\xd9", "PNG": b"IEND\xaeB`\x82"}
+_FORMATS = "JPEG, PNG, BMP, TIFF, WebP, JPEG 2000, PPM, GIF, HEIC and AVIF"
+_PILLOW_FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "JPEG2000", "PPM", "GIF", "AVIF")
+_TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+_HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
+_JPEG = ("JPEG", "MPO")  # A phone's JPEG is an MPO when a depth or gain map follows the picture.
 _TOO_LARGE = f"the picture is over the limit of {MAX_PIXELS // 10**6} megapixels. Scale it down or cut it into tiles."
+# By EXIF orientation: whether rows and columns change places, and then the argument of `cv2.flip`.
+_TURNS = {2: (False, 1), 3: (False, -1), 4: (False, 0), 5: (True, None), 6: (True, 1), 7: (True, -1), 8: (True, 0)}
 
 
 class Header(NamedTuple):
@@ -29,50 +44,123 @@ class Header(NamedTuple):
 
 
 def read_header(path: str | Path) -> Header:
-    """Read a picture's size without decoding it. Refuses what is missing, no picture, cut short or too large."""
+    """Read a picture's size without its pixels. Refuses what is missing, no picture, several or too large."""
+    with _refusing(path), open(path, "rb") as file:
+        image = _open(file)
+        width, height = image.size
+        if _orientation(image) < 5:
+            return Header(width, height, False)
+        return Header(height, width, True)
+
+
+def read_image(path: str | Path, upright: bool = True) -> np.ndarray:
+    """The picture as a person sees it: (H, W, 3) uint8, BGR. Refuses what `read_header` does, and damage.
+
+    Args:
+        path: a file in any of the formats, whatever its suffix.
+        upright: turn it by its EXIF orientation. TIFF and HEIC are always turned, as in every viewer.
+    """
+    with _refusing(path):
+        content = Path(path).read_bytes()
+        image = _open(io.BytesIO(content))
+        if not isinstance(image, Image.Image):
+            return _decode_tiff(image, content)
+        orientation = _orientation(image) if upright else 1
+        return _turn(as_seen(_decode(image, content)), orientation)
+
+
+@contextmanager
+def _refusing(path: str | Path) -> Iterator[None]:
     try:
-        with open(path, "rb") as file, warnings.catch_warnings():
+        with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # Pillow warns of sizes below our limit, and of odd metadata.
-            image = Image.open(file, formats=_FORMATS)
-            if image.width * image.height > MAX_PIXELS:
-                raise GBDError(f"{path}: {_TOO_LARGE}")
-            ending = _ENDINGS.get(image.format or "", b"")
-            file.seek(-len(ending), os.SEEK_END)
-            if file.read() != ending:
-                image.load()  # Either the file is cut short, which this finds, or a camera has appended something.
-            turned = _is_turned(image)
+            yield
     except Image.DecompressionBombError as error:
         raise GBDError(f"{path}: {_TOO_LARGE}") from error
     except UnidentifiedImageError as error:
-        raise GBDError(f"{path}: not a readable picture. The formats are {', '.join(_FORMATS)}.") from error
-    except (OSError, ValueError, SyntaxError) as error:
-        raise GBDError(f"{path}: cannot read the picture: {getattr(error, 'strerror', None) or error}.") from error
-    if not turned:
-        return Header(image.width, image.height, False)
-    if image.format in ("JPEG", "MPO"):
-        return Header(image.height, image.width, True)
-    height, width = _decode(path).shape[:2]  # In other formats, OpenCV's version decides whether EXIF counts.
-    return Header(width, height, width != image.width)
+        raise GBDError(f"{path}: not a readable picture. The formats are {_FORMATS}.") from error
+    except MemoryError:
+        raise
+    except Exception as error:  # Five libraries parse these bytes, and a damaged file can make each raise anything.
+        cause = " ".join(str(getattr(error, "strerror", None) or error).split()).rstrip(".")
+        raise GBDError(f"{path}: cannot read the picture: {cause}.") from error
 
 
-def read_image(path: str | Path) -> np.ndarray:
-    """Read a picture as `LoadImageFromFile` does: (H, W, 3) uint8, BGR, upright by its EXIF orientation."""
-    read_header(path)
-    return _decode(path)
+def _open(file: BinaryIO) -> "Image.Image | Tiff":
+    start = file.read(40)
+    file.seek(0)
+    image: Image.Image | Tiff
+    if start.startswith(_TIFF_STARTS):
+        from mmdet_gbd.datasets import tiff
+
+        image = tiff.Tiff(file)
+    elif start[4:8] == b"ftyp" and start[8:12] in _HEIF_BRANDS and b"avif" not in start:
+        from pillow_heif import HeifImageFile
+
+        image = HeifImageFile(file)  # It stands at the primary picture, which is the one that viewers show.
+    else:
+        image = Image.open(file, formats=_PILLOW_FORMATS)
+        if image.format not in _JPEG and (frames := getattr(image, "n_frames", 1)) > 1:
+            raise ValueError(f"it has {frames} frames. Save each as a file of its own")
+    if image.size[0] * image.size[1] > MAX_PIXELS:
+        raise Image.DecompressionBombError
+    return image
 
 
-def _is_turned(image: Image.Image) -> bool:
-    # Not `getexif`, which decodes a whole PNG, and also heeds XMP as OpenCV does not.
+def _orientation(image: "Image.Image | Tiff") -> int:
+    if not isinstance(image, Image.Image):
+        return image.orientation if image.orientation in _TURNS else 1
+    # Not `getexif`, which decodes a whole PNG, and also heeds XMP as OpenCV and labelling tools do not.
     exif = Image.Exif()
     try:
-        exif.load(image.info.get("exif", b""))
-    except SyntaxError:  # Damaged metadata does not stop OpenCV either.
-        return False
-    return exif.get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+        exif.load(image.info.get("exif") or b"")
+        orientation = exif.get(ExifTags.Base.Orientation)
+    except Exception:  # However damaged the metadata is, the picture is not.
+        return 1
+    return orientation if orientation in _TURNS else 1
 
 
-def _decode(path: str | Path) -> np.ndarray:
-    pixels = cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_COLOR)
+def _turn(pixels: np.ndarray, orientation: int) -> np.ndarray:
+    transposed, flip = _TURNS.get(orientation, (False, None))
+    pixels = cv2.transpose(pixels) if transposed else pixels
+    return pixels if flip is None else cv2.flip(pixels, flip)
+
+
+def _decode(image: Image.Image, content: bytes) -> np.ndarray:
+    """The values as stored, with their depth and any alpha."""
+    if image.format in _JPEG:
+        return _whole(decode_jpeg(content))
+    transparent = image.has_transparency_data
+    if image.format in ("GIF", "HEIF", "AVIF") or (transparent and image.mode in ("1", "L")):
+        return _with_pillow(image)
+    if image.format == "PNG" and not content.endswith(b"IEND\xaeB`\x82"):
+        image.load()  # Either the file is cut short, which this names, or something was appended.
+    opaque = cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH | cv2.IMREAD_IGNORE_ORIENTATION
+    return _with_opencv(content, cv2.IMREAD_UNCHANGED if transparent else opaque)
+
+
+def _decode_tiff(tiff: "Tiff", content: bytes) -> np.ndarray:
+    """Upright, since OpenCV and Pillow both turn a TIFF as they decode it."""
+    if not tiff.deep:
+        if tiff.has_alpha:  # OpenCV would multiply the colours by it.
+            return as_seen(_with_pillow(Image.open(io.BytesIO(content), formats=["TIFF"])))
+        return _with_opencv(content, cv2.IMREAD_COLOR)
+    if tiff.needs_opencv:
+        return as_seen(tiff.interpret(_with_opencv(content, cv2.IMREAD_UNCHANGED)))
+    return _turn(as_seen(tiff.interpret(tiff.samples())), tiff.orientation)
+
+
+def _with_pillow(image: Image.Image) -> np.ndarray:
+    if image.has_transparency_data:
+        return cv2.cvtColor(np.asarray(image.convert("RGBA")), cv2.COLOR_RGBA2BGRA)
+    return cv2.cvtColor(np.asarray(image.convert("RGB")), cv2.COLOR_RGB2BGR)
+
+
+def _with_opencv(content: bytes, flags: int) -> np.ndarray:
+    return _whole(cv2.imdecode(np.frombuffer(content, np.uint8), flags))
+
+
+def _whole(pixels: np.ndarray | None) -> np.ndarray:
     if pixels is None:
-        raise GBDError(f"{path}: cannot read the picture: its pixel data is damaged or of an unsupported kind.")
+        raise ValueError("its pixel data is damaged or of an unsupported kind")
     return pixels

@@ -1,0 +1,34 @@
+"""Decoding a JPEG so that damage inside it is noticed. OpenCV and Pillow paint over it."""
+
+import re
+
+import cv2
+import numpy as np
+import simplejpeg
+
+_END = b"\xff\xd9"
+_DAMAGE = re.compile(r"premature end|bad (huffman|arithmetic) code|instead of RST|inconsistent progression", re.I)
+_SPARE_BYTES = re.compile(r"(\d+) extraneous bytes before marker 0x(d[0-79])")  # A restart marker, or the end.
+_PADDING = 16  # Webcams leave a few bytes after the pixel data.
+
+
+def decode_jpeg(content: bytes) -> np.ndarray | None:
+    """(H, W, 3) uint8, BGR, as stored. Raises `ValueError` if pixel data is missing or out of step."""
+    if not content.endswith(_END):
+        content += _END  # A file that lacks nothing else is whole.
+    try:
+        return simplejpeg.decode_jpeg(content, "BGR", strict=True)
+    except ValueError as error:
+        if _is_damage(str(error), content):
+            raise ValueError(f"it is truncated or damaged inside ({error})") from error
+    # libjpeg also complains of harmless things, such as the odd scan headers of some phones.
+    return cv2.imdecode(np.frombuffer(content, np.uint8), cv2.IMREAD_COLOR | cv2.IMREAD_IGNORE_ORIENTATION)
+
+
+def _is_damage(complaint: str, content: bytes) -> bool:
+    if not (spare := _SPARE_BYTES.search(complaint)):
+        return bool(_DAMAGE.search(complaint))
+    count, marker = int(spare[1]), bytes.fromhex(f"ff{spare[2]}")
+    # More zeros than the decoder had to spare means that it took some of them for pixels.
+    filled_with_zeros = bytes(count) + marker in content and bytes(count + _PADDING) + marker not in content
+    return count > _PADDING and not filled_with_zeros
