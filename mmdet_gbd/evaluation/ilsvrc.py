@@ -11,7 +11,7 @@ from mmdet.registry import METRICS
 from mmengine.evaluator import BaseMetric
 
 from mmdet_gbd.datasets.ilsvrc_classes import CLASS_OF_SYNSET
-from mmdet_gbd.datasets.voc import read_list
+from mmdet_gbd.datasets.text import read_list
 from mmdet_gbd.errors import GBDError
 
 
