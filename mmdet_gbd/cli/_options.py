@@ -20,7 +20,7 @@ def add_config_arguments(parser: argparse.ArgumentParser) -> None:
     """Add CONFIG, `--data` and `--cfg-options`, which `config_from` reads."""
     parser.add_argument("config", help=CONFIG_HELP)
     parser.add_argument(
-        "--data", metavar="DIR", help="use this COCO-JSON or VOC-XML folder instead of the config's data"
+        "--data", metavar="DIR", help="use this COCO, VOC, YOLO or LabelMe folder instead of the config's data"
     )
     add_cfg_options(parser)
 

@@ -6,13 +6,17 @@ from mmdet_gbd.datasets.coco import GBDCocoDataset
 from mmdet_gbd.datasets.configs import SPLITS, config_classes
 from mmdet_gbd.datasets.folder import apply_data
 from mmdet_gbd.datasets.ilsvrc import ILSVRCDataset
+from mmdet_gbd.datasets.labelme import GBDLabelMeDataset
 from mmdet_gbd.datasets.report import Report
 from mmdet_gbd.datasets.voc import GBDVOCDataset
+from mmdet_gbd.datasets.yolo import GBDYOLODataset
 
 __all__ = [
     "SPLITS",
     "GBDCocoDataset",
+    "GBDLabelMeDataset",
     "GBDVOCDataset",
+    "GBDYOLODataset",
     "ILSVRCDataset",
     "Report",
     "apply_data",

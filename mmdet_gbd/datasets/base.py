@@ -1,19 +1,21 @@
 """What our datasets share: from the records of an annotation file to MMDetection's data list."""
 
 import difflib
-import zlib
+import logging
+import os
 from collections import Counter
-from collections.abc import Iterable, Mapping
-from pathlib import PurePath
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from mmdet.datasets import BaseDetDataset, XMLDataset
+from mmengine.logging import print_log
 
-from mmdet_gbd.datasets.images import MAX_BOXES, read_header, read_image
-from mmdet_gbd.datasets.records import Picture, clean_name, forget_parsed, why_unusable, without_gc
+from mmdet_gbd.datasets.copies import Shot, hold_out
+from mmdet_gbd.datasets.images import MAX_BOXES
+from mmdet_gbd.datasets.inventory import inspect_pictures
+from mmdet_gbd.datasets.loading import with_our_decoder
+from mmdet_gbd.datasets.records import NOT_OBJECTS, Picture, clean_name, forget_parsed, why_unusable, without_gc
 from mmdet_gbd.errors import GBDError
-
-_HELD_OUT_BELOW = 2**32 // 5
 
 
 def class_names(metainfo: Mapping) -> tuple[str, ...]:
@@ -25,13 +27,18 @@ def class_names(metainfo: Mapping) -> tuple[str, ...]:
 class RecordDataset(BaseDetDataset):
     """A dataset whose labels follow the config's order and are matched by name. Subclasses supply `read_pictures`.
 
+    Pictures are decoded by `read_image`, and those that it refuses are left out unless they are the majority.
+
     Args:
-        held_out: True takes about a fifth of the images, chosen by file name, and False the rest. None takes all.
+        held_out: True takes about a fifth of the images, with their copies, and False the rest. None takes all.
         drop_other_classes: leave out objects of classes that the config lacks, instead of stopping.
         use_ignored: take difficult objects and crowds as ordinary objects. It is meant for a train split.
+        exclude: pictures to leave out, by their paths under `data_root`.
 
     Attributes:
         dropped: how many objects were left out, by reason.
+        left_out: the same for pictures.
+        faults: a message for each picture that was left out because it cannot be read.
     """
 
     def __init__(
@@ -40,17 +47,26 @@ class RecordDataset(BaseDetDataset):
         held_out: bool | None = None,
         drop_other_classes: bool = False,
         use_ignored: bool = False,
+        exclude: Sequence[str] = (),
         **kwargs: Any,
     ) -> None:
         self.held_out = held_out
         self.drop_other_classes = drop_other_classes
         self.use_ignored = use_ignored
+        self.exclude = exclude
         self.dropped: Counter[str] = Counter()
+        self.left_out: Counter[str] = Counter()
+        self.faults: list[str] = []
         super().__init__(**kwargs)
+        self.pipeline.transforms = [with_our_decoder(step) for step in self.pipeline.transforms]
 
     def read_pictures(self) -> Iterable[Picture]:
         """Every image's record, with `file` as a path that can be opened."""
         raise NotImplementedError
+
+    def with_size(self, picture: Picture, width: int, height: int) -> Picture:
+        """A record, completed by the size of its decoded picture."""
+        return picture if picture.width and picture.height else picture._replace(width=width, height=height)
 
     @classmethod
     def _load_metainfo(cls, metainfo: Mapping | None = None) -> dict:
@@ -65,6 +81,9 @@ class RecordDataset(BaseDetDataset):
         if not self._fully_initialized:
             super().full_init()
             forget_parsed()
+            if self.faults:
+                message = f"Pictures left out: {len(self.faults)}. The first is {self.faults[0]}"
+                print_log(message, logger="current", level=logging.WARNING)
 
     def load_data_list(self) -> list[dict]:
         classes = self._metainfo["classes"]
@@ -74,25 +93,47 @@ class RecordDataset(BaseDetDataset):
                 f"The config's classes name {Counter(map(clean_name, classes)).most_common(1)[0][0]!r} twice."
             )
         self.dropped.clear()
-        pictures = list(self.read_pictures())
-        if self.held_out is not None:
-            pictures = [one for one, held in zip(pictures, _hold_out(pictures), strict=True) if held == self.held_out]
-        return [self._data_info(picture) for picture in pictures]
+        return [self._data_info(picture) for picture in self._choose_pictures()]
 
     def filter_data(self) -> list[dict]:
         kept = XMLDataset.filter_data(self)  # Nothing in it is particular to XML.
         if not kept or (self.dropped and not any(info["instances"] for info in kept)):
             reasons = "".join(f" Dropped {reason}: {count}." for reason, count in self.dropped.items())
-            where = self.ann_file or self.data_root
-            raise GBDError(f"{where}: no usable image among the {len(self.data_list)} listed.{reasons}")
+            raise GBDError(f"{self._origin}: no usable image among the {len(self.data_list)} listed.{reasons}")
         return kept
 
-    def prepare_data(self, idx: int) -> Any:
-        try:
-            return super().prepare_data(idx)
-        except Exception:
-            read_image(self.get_data_info(idx)["img_path"])  # If the picture is to blame, this says so plainly.
-            raise
+    def _choose_pictures(self) -> list[Picture]:
+        """Those that can be decoded and are on this dataset's side of the split, with their sizes."""
+        pictures = list(self.read_pictures())
+        facts, faults = inspect_pictures(picture.file for picture in pictures)
+        if len(faults) > len(facts):
+            raise GBDError(
+                f"{next(iter(faults.values()))} Of the {len(faults) + len(facts)} pictures of {self._origin}, "
+                f"{len(faults)} cannot be used."
+            )
+        pictures = [self.with_size(one, *facts[one.file][:2]) if one.file in facts else one for one in pictures]
+        if self.held_out is not None:
+            shots = [
+                Shot(one.file, facts[one.file], [box.corners for box in one.boxes if box.corners])
+                for one in pictures
+                if one.file in facts
+            ]
+            sides = hold_out([one.file for one in pictures], shots)
+            if pictures and not any(sides):
+                raise GBDError(f"{self._origin}: too few different pictures to hold any out. At least two are needed.")
+            pictures = [one for one, held in zip(pictures, sides, strict=True) if held == self.held_out]
+        self.faults = [faults[one.file] for one in pictures if one.file in faults]
+        pictures = [one for one in pictures if one.file in facts]
+        excluded = {os.path.abspath(os.path.join(self.data_root or "", name)) for name in self.exclude}
+        kept = [one for one in pictures if not excluded or os.path.abspath(one.file) not in excluded]
+        self.left_out = +Counter(
+            {"unreadable pictures": len(self.faults), "excluded pictures": len(pictures) - len(kept)}
+        )
+        return kept
+
+    @property
+    def _origin(self) -> str:
+        return self.ann_file or self.data_root
 
     def _data_info(self, picture: Picture) -> dict:
         if len(picture.boxes) > MAX_BOXES:
@@ -100,9 +141,6 @@ class RecordDataset(BaseDetDataset):
                 f"{picture.source}: {picture.file} has {len(picture.boxes):,} boxes, over the limit of {MAX_BOXES:,}. "
                 "Cut it into tiles."
             )
-        if not (picture.width and picture.height):
-            header = read_header(picture.file)
-            picture = picture._replace(width=header.width, height=header.height)
         info = {
             "img_id": picture.id,
             "img_path": picture.file,
@@ -120,9 +158,11 @@ class RecordDataset(BaseDetDataset):
         instances = []
         for box in picture.boxes:
             label = self.cat2label.get(box.name)
-            if label is None and not self.drop_other_classes:
-                raise self._unknown_class(box.name, picture)
-            reason = "boxes of other classes" if label is None else why_unusable(box, picture.width, picture.height)
+            reason = why_unusable(box, picture.width, picture.height)
+            if label is None and box.corners:
+                if not self.drop_other_classes and box.name not in NOT_OBJECTS:
+                    raise self._unknown_class(box.name, picture)
+                reason = "background and ignore regions" if box.name in NOT_OBJECTS else "boxes of other classes"
             x1, y1, x2, y2 = box.corners or (0, 0, 0, 0)
             side = min(x2 - x1, y2 - y1)
             if reason or side < 1 - 1e-6:  # The margin is for the rounding in (x + 1) - x.
@@ -133,6 +173,8 @@ class RecordDataset(BaseDetDataset):
                 "bbox_label": label,
                 "ignore_flag": int((box.ignore and not self.use_ignored) or side < min_side),
             }
+            if box.scored:
+                instance["scored"] = True
             instances.append(instance | {"mask": box.mask} if box.mask else instance)
         return instances
 
@@ -145,12 +187,3 @@ class RecordDataset(BaseDetDataset):
             "Correct it, add it to `metainfo.classes`, or pass --data to take the classes from the files. "
             f"To leave it out, use type={type(self).__name__!r} with drop_other_classes=True."
         )
-
-
-def _hold_out(pictures: list[Picture]) -> list[bool]:
-    """Which pictures are held out. It depends on names alone, so a picture keeps its side as the folder grows."""
-    # Roboflow names the augmented copies of a picture NAME.rf.HASH; they must not end up on both sides.
-    names = (clean_name(PurePath(picture.file).stem.partition(".rf.")[0]) for picture in pictures)
-    draws = [zlib.crc32(name.encode(errors="replace")) for name in names]
-    bound = min(max(_HELD_OUT_BELOW, min(draws, default=0) + 1), max(draws, default=0))  # Neither side is empty.
-    return [draw < bound for draw in draws]

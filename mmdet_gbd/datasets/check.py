@@ -1,5 +1,6 @@
 """Checking a config's data before a run depends on it."""
 
+import difflib
 import os
 import sys
 from collections import Counter
@@ -12,6 +13,7 @@ from mmdet.registry import DATASETS
 from mmengine.dataset import BaseDataset
 
 from mmdet_gbd.datasets.base import RecordDataset, class_names
+from mmdet_gbd.datasets.check_pictures import check_pictures
 from mmdet_gbd.datasets.coco import read_coco
 from mmdet_gbd.datasets.configs import (
     SPLITS,
@@ -22,28 +24,30 @@ from mmdet_gbd.datasets.configs import (
     metrics_of,
     type_name,
 )
-from mmdet_gbd.datasets.images import read_header
+from mmdet_gbd.datasets.copies import Shot, trained_on
 from mmdet_gbd.datasets.records import clean_name, forget_parsed, without_gc
 from mmdet_gbd.datasets.report import Report, SplitReport, abridged
 from mmdet_gbd.errors import GBDError
 
 _OUR_TYPES = {CocoDataset: "GBDCocoDataset", VOCDataset: "GBDVOCDataset", XMLDataset: "GBDVOCDataset"}
+_MOST_NAMED = 100
+_CLASS_KEYS = ("classes", "class_names", "names", "categories", "labels")
 
 
 @without_gc()
 def check_config(cfg: Mapping, splits: Sequence[str] = SPLITS) -> Report:
     """Count what the splits hold, and raise `GBDError` at the first thing that cannot be right.
 
-    It reads the annotations and the pictures' headers, and runs no pipeline. Splits that the config leaves unset are
-    skipped; but when only some splits are asked for, the first of them must be set.
+    It reads the annotations, decodes the pictures that it has not seen before, and runs no pipeline. Splits that the
+    config leaves unset are skipped; but when only some splits are asked for, the first of them must be set.
     """
     datasets = {split: found for split in splits if (found := list(leaf_datasets(cfg, split)))}
     if not datasets or (len(splits) < len(SPLITS) and splits[0] not in datasets):
         raise GBDError(f"There is no {splits[0]} split: the config, or the folder given to --data, has none.")
     report = Report(_check_classes(cfg, datasets), {}, [])
-    files: dict[str, set[str]] = {}
+    shots: dict[str, list[Shot]] = {}
     for split, leaves in datasets.items():
-        counts, files[split] = report.splits.setdefault(split, SplitReport()), set()
+        counts, shots[split] = report.splits.setdefault(split, SplitReport()), []
         for leaf in leaves:
             if not issubclass(dataset_class(leaf), BaseDataset):
                 report.notes.append(f"{split}: a {leaf['type']} cannot be checked")
@@ -52,11 +56,23 @@ def check_config(cfg: Mapping, splits: Sequence[str] = SPLITS) -> Report:
             _count(infos, class_names(dataset.metainfo), counts)
             _check_masks(leaf, infos)
             if not leaf.get("backend_args"):
-                files[split] |= _check_pictures(infos, dataset.ann_file)
+                shots[split] += check_pictures(infos, dataset, leaf)
+            report.notes += _name_faults(split, getattr(dataset, "faults", []))
+            if split == "train":
+                report.most_boxes = max(report.most_boxes, *(len(info.get("instances", [])) for info in infos))
+        if split == "train" and counts.ignored and not counts.boxes:
+            raise GBDError(
+                f"{dataset.ann_file or dataset.data_root}: all {counts.ignored} objects are marked iscrowd, ignore or "
+                "difficult, or are under bbox_min_size, so there is nothing to learn from. To train on marked objects, "
+                "use one of our datasets with use_ignored=True."
+            )
         for metric in metrics_of(cfg, split):
             _check_metric(metric, report.classes)
-        if split != "train" and (shared := files[split] & files.get("train", set())):
-            report.notes.append(f"{split}: {len(shared)} of its images are also trained on, so its scores are too high")
+        if split != "train" and (seen := trained_on(shots[split], shots.get("train", []))):
+            report.notes.append(
+                f"{split}: {len(seen)} of its images are also trained on, so its scores are too high: "
+                f"{abridged([os.path.basename(path) for path in seen])}"
+            )
     if "train" in report.splits and (
         unseen := [c for c in report.classes if not report.splits["train"].class_boxes[c]]
     ):
@@ -72,7 +88,7 @@ def read_dataset(config: Mapping, dropped: Counter[str] | None = None) -> tuple[
     if where and "://" not in where and not config.get("backend_args") and not os.path.exists(where):
         raise GBDError(
             f"{os.path.abspath(where)}: not found. The config expects its annotations there. "
-            "Put the dataset in place, or pass --data with a COCO-JSON or VOC-XML folder."
+            "Put the dataset in place, or pass --data with a COCO, VOC, YOLO or LabelMe folder."
         )
     if kind in _OUR_TYPES and os.path.exists(where):
         _check_stock_labels(bare, _OUR_TYPES[kind], dropped)
@@ -92,8 +108,13 @@ def read_dataset(config: Mapping, dropped: Counter[str] | None = None) -> tuple[
     if not infos:
         raise GBDError(f"{where}: no usable image among the {len(listed)} listed.")
     if isinstance(dataset, RecordDataset):
-        dropped += dataset.dropped
+        dropped += dataset.dropped + dataset.left_out
     return dataset, infos
+
+
+def _name_faults(split: str, faults: Sequence[str]) -> list[str]:
+    more = [f"{split}: and {len(faults) - _MOST_NAMED} more"] if len(faults) > _MOST_NAMED else []
+    return [f"{split}: left out {fault}" for fault in faults[:_MOST_NAMED]] + more
 
 
 def _check_stock_labels(config: dict, our_type: str, dropped: Counter[str]) -> None:
@@ -129,10 +150,13 @@ def _check_metric(metric: Mapping, classes: Sequence[str]) -> None:
 
 
 def _check_classes(cfg: Mapping, datasets: Mapping[str, list]) -> tuple[str, ...]:
+    source = getattr(cfg, "filename", None) or "The config"
+    for split, leaves in datasets.items():
+        for leaf in leaves:
+            _check_classes_key(leaf, f"{source}: the {split} dataset")
     lists = [(split, names) for split, leaves in datasets.items() for names in map(dataset_classes, leaves) if names]
     if not lists:
         return ()
-    source = getattr(cfg, "filename", None) or "The config"
     first, classes = lists[0]
     for split, names in lists:
         if names != classes:
@@ -142,11 +166,28 @@ def _check_classes(cfg: Mapping, datasets: Mapping[str, list]) -> tuple[str, ...
             )
     for key, head in class_counts(cfg.get("model")):
         if head["num_classes"] not in (len(classes), None):
+            if not any("classes" in (leaf.get("metainfo") or {}) for leaf in datasets[first]):
+                raise GBDError(
+                    f"{source}: {key}.num_classes is {head['num_classes']}, but no dataset has `metainfo.classes`, so "
+                    f"its type's {len(classes)} classes are assumed. Name the classes there, or pass --data."
+                )
             raise GBDError(
                 f"{source}: {key}.num_classes is {head['num_classes']}, but the data has {len(classes)} classes: "
                 f"{abridged(classes)}. Make them agree, or pass --data to set both."
             )
     return classes
+
+
+def _check_classes_key(dataset: Mapping, subject: str) -> None:
+    """Stop where the classes are given under a key that MMDetection passes over in silence."""
+    metainfo = dataset.get("metainfo") or {}
+    if "classes" in metainfo:
+        return
+    written = [f"metainfo.{key}" for key in metainfo if difflib.get_close_matches(key.lower(), _CLASS_KEYS, 1, 0.8)]
+    if dataset_class(dataset) in _OUR_TYPES or issubclass(dataset_class(dataset), RecordDataset):
+        written += [key for key in dataset if key.lower() == "classes"]  # MMDetection 2's spelling
+    if written:
+        raise GBDError(f"{subject} has `{written[0]}`, which is not read. Write `metainfo=dict(classes=...)`.")
 
 
 def _count(infos: list[dict], classes: Sequence[str], counts: SplitReport) -> None:
@@ -170,22 +211,3 @@ def _check_masks(config: Mapping, infos: list[dict]) -> None:
                     f"{info.get('ann_path') or config.get('ann_file')}: an object in {info.get('img_path')} has no "
                     "mask, which this config needs. Add the masks, or use a config for boxes alone."
                 )
-
-
-def _check_pictures(infos: list[dict], ann_file: str) -> set[str]:
-    """Compare each picture with its recorded size, and return their paths."""
-    local = [info for info in infos if isinstance(info.get("img_path"), str) and "://" not in info["img_path"]]
-    for info in local:
-        header = read_header(info["img_path"])
-        width, height = info.get("width", header.width), info.get("height", header.height)
-        if (width, height) != header[:2]:
-            cause = "Correct the size, and check that the boxes were drawn on this picture."
-            if (height, width) == header[:2]:
-                cause = "Either the two are swapped, or the picture was turned after it was labelled."
-                if header.turned:
-                    cause = "Its EXIF orientation turns it, which the labelling tool ignored. Remove that EXIF tag."
-            raise GBDError(
-                f"{info.get('ann_path') or info.get('xml_path') or ann_file}: records a size of {width}x{height}, "
-                f"but {info['img_path']} is {header.width}x{header.height}. {cause}"
-            )
-    return {os.path.abspath(info["img_path"]) for info in local}

@@ -1,9 +1,7 @@
 """COCO's JSON, as COCO, CVAT, Roboflow and people's own scripts write it."""
 
-import json
 import os
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from mmdet.datasets import CocoDataset
@@ -13,7 +11,18 @@ from pycocotools import mask as rle
 from mmdet_gbd.datasets.base import RecordDataset
 from mmdet_gbd.datasets.images import IMAGE_SUFFIXES
 from mmdet_gbd.datasets.lookup import Lookup
-from mmdet_gbd.datasets.records import Box, Picture, clean_name, remembered, to_corners, to_flag, to_number, to_side
+from mmdet_gbd.datasets.records import (
+    Box,
+    Picture,
+    clean_name,
+    corners_around,
+    remembered,
+    to_corners,
+    to_flag,
+    to_number,
+    to_side,
+)
+from mmdet_gbd.datasets.text import read_json
 from mmdet_gbd.errors import GBDError
 
 
@@ -37,10 +46,7 @@ def id_key(value: object) -> str:
 @remembered
 def read_coco(path: str) -> CocoFile:
     """Read an annotation file."""
-    try:
-        content = json.loads(Path(path).read_bytes())
-    except (ValueError, RecursionError) as error:
-        raise GBDError(f"{path}: not valid JSON ({error}). It must be whole, and saved as UTF-8.") from error
+    content = read_json(path)
     if not isinstance(content, dict) or not isinstance(content.get("images"), list):
         raise NotCocoError(f'{path}: not COCO JSON, which has the lists "images", "annotations" and "categories".')
 
@@ -59,10 +65,13 @@ def read_coco(path: str) -> CocoFile:
 
     found = list(pictures.values())
     _refuse_corner_boxes(found, path)
+    if all(box.ignore and not box.scored for one in found for box in one.boxes):
+        for one in found:  # A tool has set iscrowd on every mask, to say that it is run-length encoded.
+            one.boxes[:] = [box._replace(ignore=False) for box in one.boxes]
     categories = content.get("categories") or []
-    # Roboflow lists the project's name as a first category, above the others; LabelMe lists the background.
+    # Roboflow lists the project's name as a first category, above the others.
     parents = {clean_name(one.get("supercategory")) for one in categories if one.get("supercategory") != one["name"]}
-    headings = (parents | {"_background_", "__background__"}) - {box.name for one in found for box in one.boxes}
+    headings = parents - {box.name for one in found for box in one.boxes}
     return CocoFile(found, {clean_name(one["name"]): one["id"] for one in categories}, headings)
 
 
@@ -95,8 +104,16 @@ def _add_annotation(entry: dict, names: dict[str, str], pictures: dict[str, Pict
             raise ValueError(f"bbox is {bbox!r:.60}, but must be [x, y, width, height]")
         x, y, width, height = [to_number(value, "a value of bbox") for value in bbox]
         corners = to_corners(x, y, x + width, y + height)
-    ignore = to_flag(entry.get("iscrowd"), "iscrowd") or ("ignore" in entry and to_flag(entry["ignore"], "ignore"))
-    picture.boxes.append(Box(name, corners, ignore, to_number(entry.get("area") or 0, "area"), mask))
+    crowd = to_flag(entry.get("iscrowd"), "iscrowd") and not _is_cvat_brush(entry)
+    # MMDetection does not train on an object with "ignore", but pycocotools scores it like any other.
+    untrained = not crowd and "ignore" in entry and to_flag(entry["ignore"], "ignore")
+    area = to_number(entry.get("area") or 0, "area")
+    picture.boxes.append(Box(name, corners, crowd or untrained, area, mask, scored=untrained))
+
+
+def _is_cvat_brush(entry: dict) -> bool:
+    """CVAT, known by the attribute that it gives every object, sets iscrowd on whatever was painted."""
+    return isinstance(entry.get("segmentation"), dict) and "occluded" in (entry.get("attributes") or ())
 
 
 def _read_mask(segmentation: Any) -> list | dict | None:
@@ -112,8 +129,8 @@ def _read_mask(segmentation: Any) -> list | dict | None:
 def _box_around(mask: list | dict) -> list[float]:
     if isinstance(mask, dict):
         return rle.toBbox(rle.frPyObjects(mask, *mask["size"]) if isinstance(mask["counts"], list) else mask).tolist()
-    xs, ys = ([value for polygon in mask for value in polygon[axis::2]] for axis in (0, 1))
-    return [min(xs), min(ys), max(xs) - min(xs), max(ys) - min(ys)]
+    x1, y1, x2, y2 = corners_around(mask)
+    return [x1, y1, x2 - x1, y2 - y1]
 
 
 def _refuse_corner_boxes(pictures: list[Picture], path: str) -> None:
@@ -138,8 +155,9 @@ class GBDCocoDataset(RecordDataset, CocoDataset):
 
     def read_pictures(self) -> Iterator[Picture]:
         images = Lookup(self.data_prefix.get("img", self.data_root or ""), IMAGE_SUFFIXES)
-        for picture in read_coco(self.ann_file).pictures:
-            yield picture._replace(file=images.find(picture.file) or os.path.join(images.folder, picture.file))
+        pictures = read_coco(self.ann_file).pictures
+        for picture, found in zip(pictures, images.find_each([[one.file] for one in pictures]), strict=True):
+            yield picture._replace(file=found or os.path.join(images.folder, picture.file))
 
     def _data_info(self, picture: Picture) -> dict:
         maps = self.data_prefix.get("seg")

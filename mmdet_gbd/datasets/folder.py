@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 import sys
 from collections.abc import Mapping
 from pathlib import Path
@@ -9,34 +10,36 @@ from typing import Any
 
 from mmengine.config import Config, ConfigDict
 
-from mmdet_gbd.datasets.check import read_dataset
 from mmdet_gbd.datasets.configs import SPLITS, class_counts, config_classes, leaf_datasets, metrics_of, type_name
-from mmdet_gbd.datasets.layouts import UNSPLIT, Source, find_sources
+from mmdet_gbd.datasets.layouts import find_sources
 from mmdet_gbd.datasets.records import clean_name, without_gc
 from mmdet_gbd.datasets.report import abridged
+from mmdet_gbd.datasets.splits import assign_splits, usable_sources
+from mmdet_gbd.datasets.tree import Source
 from mmdet_gbd.errors import GBDError
 
 _KEPT_KEYS = ("pipeline", "test_mode", "filter_cfg", "return_classes")
 _META_KEYS = ("img_id", "img_path", "ori_shape", "img_shape", "scale_factor")
 _OUR_METRICS = {"CocoMetric": "GBDCocoMetric", "VOCMetric": "GBDVOCMetric"}
+_PLACEHOLDER = re.compile(r"[\W_]*(background|bg|ignored?|none|null|n/a|undefined|unlabell?ed|void|)[\W_]*", re.I)
 
 
 @without_gc()
 def apply_data(cfg: Config, folder: str | Path, options: Mapping[str, Any] | None = None) -> None:
-    """Make `cfg` use a COCO-JSON or VOC-XML folder: its datasets, class counts and evaluators. Pipelines stay.
+    """Make `cfg` use a COCO, VOC, YOLO or LabelMe folder: its datasets, class counts and evaluators. Pipelines stay.
 
     `options`, by dotted key, win over what is chosen here. They address the train set as the config wraps it, before
     `min_epoch_images` repeats it.
     """
     root = Path(os.path.abspath(os.path.expanduser(folder)))
-    found = find_sources(root, _log)
-    sources = _assign_splits(found)
+    found = usable_sources(find_sources(root, _log), _log)
     before = config_classes(cfg, "train") or config_classes(cfg, "test")
-    classes = _choose_classes(cfg, before, {name for source in sources.values() for name in source.classes}, root)
+    classes = _choose_classes(cfg, before, list(found.values()), root)
     for _, head in class_counts(cfg.get("model")):
         head["num_classes"] = len(classes)
 
-    files: dict[str, set[str]] = {}
+    first: Mapping = next(leaf_datasets(cfg, "train"), {})
+    sources, train_images = assign_splits(found, classes, _kept_settings(first).get("filter_cfg"), _log)
     for split in SPLITS:
         if not cfg.get(f"{split}_dataloader"):
             continue
@@ -47,46 +50,40 @@ def apply_data(cfg: Config, folder: str | Path, options: Mapping[str, Any] | Non
         dataset = _replace_dataset(cfg, split, sources[split].dataset | {"metainfo": {"classes": classes}})
         if split != "train":
             _replace_evaluator(cfg, split, dataset, same_classes=classes == before)
-        files[split] = {info["img_path"] for info in read_dataset(dataset)[1]}
-        _log(f"{split}: {len(files[split])} images, from {sources[split].path}")
-        if split != "train" and (shared := files[split] & files.get("train", set())):
-            raise GBDError(
-                f"{root / sources[split].path}: {len(shared)} of its images, such as {min(shared)}, are also in "
-                f"{sources['train'].path}, so the scores would be too high. Keep each image in one split."
-            )
     cfg.merge_from_dict(dict(options or {}))
-    if "train" in files and cfg.get("train_dataloader"):
-        _lengthen_epoch(cfg, len(files["train"]))
+    if train_images and cfg.get("train_dataloader"):
+        _lengthen_epoch(cfg, train_images)
 
 
 def _log(message: str) -> None:
     print(f"data: {message}", file=sys.stderr)
 
 
-def _assign_splits(found: dict[str, Source]) -> dict[str, Source]:
-    """Choose train, val and test. A missing one of val and test is the other; if both are, a fifth is held out."""
-    name = next((name for name in ("train", "trainval", UNSPLIT) if name in found), None)
-    val, test = None if name == "trainval" else found.get("val"), found.get("test")
-    if name and UNSPLIT in found and name != UNSPLIT:
-        _log(f"{found[UNSPLIT].path} is not used: its name has no train, val or test in it")
-    sources = {"train": found[name]} if name else {}
-    if not val and not test:
-        whole = sources["train"]
-        sources["train"] = Source(f"four fifths of {whole.path}", whole.dataset | {"held_out": False}, whole.classes)
-        val = Source(f"the other fifth of {whole.path}", whole.dataset | {"held_out": True}, whole.classes)
-    return sources | {split: one for split, one in (("val", val or test), ("test", test or val)) if one}
-
-
-def _choose_classes(cfg: Config, before: tuple[str, ...], names: set[str], root: Path) -> tuple[str, ...]:
+def _choose_classes(cfg: Config, before: tuple[str, ...], sources: list[Source], root: Path) -> tuple[str, ...]:
     """The config's own list where it fits, so that its checkpoints still do; otherwise the names, sorted."""
-    if not names:
+    used = {name for source in sources for name in source.classes}
+    if not used:
         raise GBDError(f"{root}: its annotations hold no objects.")
+    unused = {name for source in sources for name in source.unused} - used
     known = set(map(clean_name, before))
+    # Numbers stand in for the gaps between ids, unless the classes themselves are numbers.
+    numbers = set() if any(name.isdecimal() for name in used) else {name for name in unused if name.isdecimal()}
+    placeholders = (numbers | set(filter(_PLACEHOLDER.fullmatch, unused))) - known
+    if placeholders:
+        _log(f"placeholders without objects are not classes: {abridged(sorted(placeholders))}")
+    names = used | (unused - placeholders)
     spelt_out = any("classes" in (leaf.get("metainfo") or {}) for s in SPLITS for leaf in leaf_datasets(cfg, s))
     keep = names == known or (spelt_out and names < known)
     classes = before if keep else tuple(sorted(names))
     _log(f"{root} has {len(names)} classes; the labels are{' still' if keep else ''} {abridged(classes)}")
     return classes
+
+
+def _kept_settings(dataset: Mapping) -> dict:
+    kept = {key: dataset[key] for key in _KEPT_KEYS if key in dataset}
+    if kept.get("filter_cfg"):  # VOC's recipe ignores boxes under 32 pixels, which may be all that the user has.
+        kept["filter_cfg"] = {key: value for key, value in kept["filter_cfg"].items() if key != "bbox_min_size"}
+    return kept
 
 
 def _replace_dataset(cfg: Config, split: str, new: dict) -> ConfigDict:
@@ -96,9 +93,7 @@ def _replace_dataset(cfg: Config, split: str, new: dict) -> ConfigDict:
         if "datasets" in dataset:
             dataset["datasets"] = dataset["datasets"][:1]
         dataset = dataset["datasets"][0] if "datasets" in dataset else dataset["dataset"]
-    kept = {key: dataset[key] for key in _KEPT_KEYS if key in dataset}
-    if kept.get("filter_cfg"):  # VOC's recipe ignores boxes under 32 pixels, which may be all that the user has.
-        kept["filter_cfg"] = {key: value for key, value in kept["filter_cfg"].items() if key != "bbox_min_size"}
+    kept = _kept_settings(dataset)
     dataset.clear()
     dataset.update(new | kept)
     return dataset

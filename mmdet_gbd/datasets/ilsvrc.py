@@ -8,9 +8,9 @@ from mmdet.registry import DATASETS
 
 from mmdet_gbd.datasets.base import RecordDataset
 from mmdet_gbd.datasets.ilsvrc_classes import CLASS_OF_SYNSET
-from mmdet_gbd.datasets.images import read_header
 from mmdet_gbd.datasets.records import Box, Picture
-from mmdet_gbd.datasets.voc import read_list, read_xml
+from mmdet_gbd.datasets.text import read_list
+from mmdet_gbd.datasets.voc import read_xml
 
 
 @DATASETS.register_module()
@@ -25,14 +25,16 @@ class ILSVRCDataset(RecordDataset):
             xml = os.path.join(self.data_prefix["ann"], f"{name}.xml")
             # Of the training images, those without objects may have no XML file.
             if "_val_" in name or os.path.exists(xml):
-                yield _fitted(read_xml(xml)._replace(id=name, file=file))
+                yield read_xml(xml)._replace(id=name, file=file)
             else:
                 yield Picture(name, file, 0, 0, [], self.ann_file)
 
+    def with_size(self, picture: Picture, width: int, height: int) -> Picture:
+        return _fitted(picture, width, height)
 
-def _fitted(picture: Picture) -> Picture:
+
+def _fitted(picture: Picture, width: int, height: int) -> Picture:
     """Name the classes, and bring the boxes from the recorded size, at which they were drawn, to the file's."""
-    width, height = read_header(picture.file)[:2]
     if (picture.height, picture.width) == (width, height):  # Turned, not scaled: left for the check to report.
         width, height = height, width
     across, down = width / (picture.width or width), height / (picture.height or height)

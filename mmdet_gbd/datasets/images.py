@@ -43,6 +43,11 @@ class Header(NamedTuple):
     turned: bool
 
 
+def is_image(name: str) -> bool:
+    """Whether a file's name is that of a picture."""
+    return name.lower().endswith(IMAGE_SUFFIXES)
+
+
 def read_header(path: str | Path) -> Header:
     """Read a picture's size without its pixels. Refuses what is missing, no picture, several or too large."""
     with _refusing(path), open(path, "rb") as file:
@@ -110,10 +115,12 @@ def _open(file: BinaryIO) -> "Image.Image | Tiff":
 def _orientation(image: "Image.Image | Tiff") -> int:
     if not isinstance(image, Image.Image):
         return image.orientation if image.orientation in _TURNS else 1
+    if not image.info.get("exif"):
+        return 1
     # Not `getexif`, which decodes a whole PNG, and also heeds XMP as OpenCV and labelling tools do not.
     exif = Image.Exif()
     try:
-        exif.load(image.info.get("exif") or b"")
+        exif.load(image.info["exif"])
         orientation = exif.get(ExifTags.Base.Orientation)
     except Exception:  # However damaged the metadata is, the picture is not.
         return 1

@@ -1,111 +1,43 @@
-"""Finding the splits in a user's folder."""
+"""Finding the format and the splits of a user's folder."""
 
 import os
-import re
 from collections.abc import Callable
 from itertools import groupby
 from pathlib import Path
-from typing import NamedTuple
 
 from mmdet_gbd.datasets.coco import NotCocoError, read_coco
-from mmdet_gbd.datasets.images import IMAGE_SUFFIXES
-from mmdet_gbd.datasets.lookup import Lookup, walk
-from mmdet_gbd.datasets.voc import GBDVOCDataset, find_xml, image_names, read_list
+from mmdet_gbd.datasets.labelme import GBDLabelMeDataset, read_labelme
+from mmdet_gbd.datasets.lookup import Lookup
+from mmdet_gbd.datasets.records import classes_in
+from mmdet_gbd.datasets.sidecars import SidecarDataset, image_names, sidecar_names
+from mmdet_gbd.datasets.text import read_list
+from mmdet_gbd.datasets.tree import Source, Tree, split_of
+from mmdet_gbd.datasets.voc import GBDVOCDataset
+from mmdet_gbd.datasets.yolo_layout import labelled_folders, yolo_sources
 from mmdet_gbd.errors import GBDError
 
-UNSPLIT = "unsplit"
-
-_SPLIT_WORDS = {"train": "train", "training": "train", "trainval": "trainval", "test": "test", "testing": "test"}
-_SPLIT_WORDS |= dict.fromkeys(("val", "valid", "validation"), "val")
-_LIST_NAME = re.compile(rf"({'|'.join(_SPLIT_WORDS)})[\d_-]*(list|set|ids)?")  # Not VOC's cat_train or train_val.
 _OTHER_COCO_TASKS = ("captions_", "person_keypoints_", "stuff_", "panoptic_", "image_info_")
-_IMAGE_FOLDERS = {"images", "jpegimages", "imgs", "img", "data"}
-_SAMPLE = 20
+
+Log = Callable[[str], None]
 
 
-class Source(NamedTuple):
-    """One annotation file, image list or folder of XML files, with the dataset config that reads it."""
-
-    path: str
-    dataset: dict
-    classes: set[str]
-
-
-class _Tree:
-    """A folder's files, listed once."""
-
-    def __init__(self, root: Path) -> None:
-        self.root = root
-        self.folders = {Path(folder).relative_to(root): files for folder, files in walk(str(root))}
-        self.image_folders = {
-            above
-            for folder, files in self.folders.items()
-            if any(name.lower().endswith(IMAGE_SUFFIXES) for name in files)
-            for above in (folder, *folder.parents)
-        }
-
-    def files(self, suffix: str) -> list[Path]:
-        return [
-            folder / name for folder, names in self.folders.items() for name in names if name.lower().endswith(suffix)
-        ]
-
-    def images_of(self, source: Path, pictures: list[list[str]]) -> str:
-        """The folder that holds most of `pictures`, each given by its possible names, and suits `source` best."""
-        sample = pictures[:: max(len(pictures) // _SAMPLE, 1)]
-        ranks = {}
-        for folder in self.image_folders:
-            lookup = Lookup(str(self.root / folder), IMAGE_SUFFIXES)
-            if found := sum(lookup.find(*names) is not None for names in sample):
-                exact = sum(os.path.isfile(self.root / folder / names[0].replace("\\", "/")) for names in sample)
-                same_split = _split_of(folder) == _split_of(source) != UNSPLIT
-                shared = len(Path(os.path.commonpath([folder, source])).parts)
-                ranks[folder] = (same_split, found, folder.name.lower() in _IMAGE_FOLDERS, exact, shared)
-        if not ranks:
-            raise GBDError(f"{self.root / source}: its pictures, such as {sample[0][0]}, are nowhere in {self.root}.")
-        top = max(ranks.values())
-        best = sorted(str(folder) for folder, rank in ranks.items() if rank == top)
-        if len(best) > 1:
-            raise GBDError(
-                f"{self.root / source}: its pictures could be those in {best[0]} or in {best[1]}. Move one away."
-            )
-        return "" if best == ["."] else best[0]
-
-
-def find_sources(root: Path, log: Callable[[str], None]) -> dict[str, Source]:
+def find_sources(root: Path, log: Log) -> dict[str, Source]:
     """The annotations under `root`, by split: train, trainval, val, test or `UNSPLIT`."""
     if not root.is_dir():
         raise GBDError(
             f"{root}: no such folder. --data takes the folder that holds the pictures and their annotations."
         )
-    tree = _Tree(root)
-    sources = _coco_sources(tree, log) or _listed_xml_sources(tree, log) or _loose_xml_sources(tree)
+    tree = Tree(root)
+    sources = _coco_sources(tree, log) or _per_picture_sources(tree, log)
     if not sources:
-        raise GBDError(f"{root}: found no annotations. Expected COCO JSON files, or one PASCAL VOC XML file a picture.")
+        raise GBDError(
+            f"{root}: found no annotations. Expected COCO JSON files, or for each picture a PASCAL VOC XML file, "
+            "a YOLO text file or a LabelMe JSON file."
+        )
     return sources
 
 
-def _split_of(path: Path) -> str:
-    """The split that the innermost part of a path names, as in `instances_val2017.json` or `valid/x.json`."""
-    for part in reversed(path.parts):
-        words = re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", part).lower())
-        if named := [_SPLIT_WORDS[word] for word in words if word in _SPLIT_WORDS]:
-            return "trainval" if named == ["train", "val"] else named[-1]
-    return UNSPLIT
-
-
-def _one_a_split(tree: _Tree, paths: list[Path]) -> dict[str, Path]:
-    chosen: dict[str, Path] = {}
-    for path in paths:
-        split = _split_of(path)
-        if chosen.setdefault(split, path) != path and (split != UNSPLIT or "train" not in map(_split_of, paths)):
-            raise GBDError(
-                f"{tree.root}: both {chosen[split]} and {path} could be the {split} annotations. "
-                "Point --data at one dataset, with train, val and test each in the name of one file or folder."
-            )
-    return chosen
-
-
-def _coco_sources(tree: _Tree, log: Callable[[str], None]) -> dict[str, Source]:
+def _coco_sources(tree: Tree, log: Log) -> dict[str, Source]:
     paths = [path for path in tree.files(".json") if len(path.parts) <= 4]
     if any(path.name.startswith("instances_") for path in paths):
         paths = [path for path in paths if not path.name.startswith(_OTHER_COCO_TASKS)]
@@ -120,56 +52,82 @@ def _coco_sources(tree: _Tree, log: Callable[[str], None]) -> dict[str, Source]:
         else:
             log(f"{path} is not used: it has no objects")
     sources = {}
-    for split, path in _one_a_split(tree, list(files)).items():
-        file = files[path]
+    for split, path in tree.one_a_split(list(files)).items():
+        file, used = files[path], classes_in(files[path].pictures)
         images = tree.images_of(path, [[picture.file] for picture in file.pictures])
+        if images is None:
+            raise _nowhere(tree, path, file.pictures[0].file)
         dataset = {"type": "GBDCocoDataset", "data_root": str(tree.root), "ann_file": str(path)}
-        sources[split] = Source(
-            str(path), dataset | {"data_prefix": {"img": images}}, set(file.classes) - file.headings
-        )
+        unused = frozenset(file.classes) - file.headings - used
+        sources[split] = Source(str(path), dataset | {"data_prefix": {"img": images}}, used, unused)
     return sources
 
 
-def _listed_xml_sources(tree: _Tree, log: Callable[[str], None]) -> dict[str, Source]:
-    lists = [path for path in tree.files(".txt") if _LIST_NAME.fullmatch(path.stem.lower())]
-    lists = [path for path in lists if path.parent.name.lower() == "main"] or [
-        path for path in lists if path.parent.name.lower() not in ("segmentation", "layout", "action")
-    ]
-    xml_files = tree.files(".xml")
+def _per_picture_sources(tree: Tree, log: Log) -> dict[str, Source]:
+    """The first of VOC, LabelMe and YOLO that is more than the leftovers of another format."""
+    xml, folders = tree.files(".xml"), labelled_folders(tree)
+    counts = {"VOC": len(xml), "LabelMe": 0, "YOLO": sum(folders.values())}
+    labelme = tree.files(".json")
+    if len(labelme) > 2 * len(xml):  # Fewer could not win, so they need not be read.
+        labelme = [path for path in labelme if read_labelme(str(tree.root / path))]
+        counts["LabelMe"] = len(labelme)
+    chosen = next(name for name, count in counts.items() if 2 * count >= max(counts.values()))
+    for name, count in counts.items():
+        if count and name != chosen:
+            log(f"the {counts[chosen]} {chosen} files are used, and not the {count} of {name}")
+    if chosen == "YOLO":
+        return yolo_sources(tree, list(folders), log)
+    kind, files = (GBDVOCDataset, xml) if chosen == "VOC" else (GBDLabelMeDataset, labelme)
+    return (_listed_sources(tree, kind, files, log) or _loose_sources(tree, kind, files)) if files else {}
+
+
+def _listed_sources(tree: Tree, kind: type[SidecarDataset], files: list[Path], log: Log) -> dict[str, Source]:
     sources = {}
-    for split, path in _one_a_split(tree, lists if xml_files else []).items():
-        # The XML files are those that lie nearest the list: in Annotations, for a list in ImageSets/Main.
-        near = next(found for top in path.parents if (found := [x for x in xml_files if x.is_relative_to(top)]))
-        folder = _xml_folder(near)
-        annotations = Lookup(str(tree.root / folder), [".xml"])
-        if any(find_xml(annotations, line) for line in read_list(str(tree.root / path))):
-            sources[split] = _xml_source(tree, folder, path)
-        else:
-            log(f"{path} is not used: none of its images has an XML file")
+    for split, lists in tree.split_lists().items():
+        # The annotations are those that lie nearest the list: in Annotations, for a list in ImageSets/Main.
+        near = next(found for top in lists[0].parents if (found := [x for x in files if x.is_relative_to(top)]))
+        folder, usable = _common_folder(near), []
+        annotations = Lookup(str(tree.root / folder), [kind.SUFFIX])
+        for path in lists:
+            entries = [sidecar_names(line, kind.SUFFIX) for line in read_list(tree.root / path)]
+            if any(annotations.find(*names) for names in entries) or any(annotations.find_each(entries)):
+                usable.append(path)
+            else:
+                log(f"{path} is not used: none of its images has an annotation file")
+        if usable:
+            sources[split] = _source(tree, kind, folder, usable)
     return sources
 
 
-def _loose_xml_sources(tree: _Tree) -> dict[str, Source]:
+def _loose_sources(tree: Tree, kind: type[SidecarDataset], files: list[Path]) -> dict[str, Source]:
+    splits = {folder: split_of(folder) for folder in tree.folders}
+
     def split(path: Path) -> str:
-        return _split_of(path.parent)
+        return splits[path.parent]
 
-    groups = groupby(sorted(tree.files(".xml"), key=split), split)
-    folders = {name: _xml_folder(list(paths)) for name, paths in groups}
-    return {name: _xml_source(tree, folder) for name, folder in folders.items()}
+    groups = groupby(sorted(files, key=split), split)
+    return {name: _source(tree, kind, _common_folder(list(paths)), []) for name, paths in groups}
 
 
-def _xml_folder(paths: list[Path]) -> Path:
-    """The folder that holds these XML files; where some are in one called Annotations, only those count."""
+def _common_folder(paths: list[Path]) -> Path:
+    """The folder that holds these files; where some are in one called Annotations, only those count."""
     folders = {path.parent for path in paths}
     usual = [folder for folder in folders if "annotations" in map(str.lower, folder.parts)]
     return Path(os.path.commonpath(usual or list(folders)))
 
 
-def _xml_source(tree: _Tree, folder: Path, image_list: Path | None = None) -> Source:
-    dataset: dict = {"data_root": str(tree.root), "ann_file": str(image_list or ""), "ann_subdir": str(folder)}
-    dataset["data_prefix"] = {"sub_data_root": ""}
-    pictures = list(GBDVOCDataset(**dataset, lazy_init=True).read_annotations())
-    path = image_list or folder
+def _source(tree: Tree, kind: type[SidecarDataset], folder: Path, lists: list[Path]) -> Source:
+    first, *more = [str(path) for path in lists] or [""]
+    dataset: dict = {"data_root": str(tree.root), "ann_file": first, "ann_subdir": str(folder)}
+    dataset |= {"data_prefix": {"sub_data_root": ""}} | ({"more_lists": more} if more else {})
+    reader = kind(**dataset, lazy_init=True)
+    pictures, path = list(reader.read_annotations()), Path(first or folder)
     images = tree.images_of(path, [image_names(picture) for picture in pictures])
-    classes = {box.name for picture in pictures for box in picture.boxes}
-    return Source(str(path), {"type": "GBDVOCDataset", **dataset, "img_subdir": images}, classes)
+    if images is None and not any(map(reader.stand_in, pictures)):
+        raise _nowhere(tree, path, image_names(pictures[0])[0])
+    name = f"{path} and {len(more)} more" if more else str(path)
+    return Source(name, {"type": kind.__name__, **dataset, "img_subdir": images or ""}, classes_in(pictures))
+
+
+def _nowhere(tree: Tree, source: Path, example: str) -> GBDError:
+    return GBDError(f"{tree.root / source}: its pictures, such as {example}, are nowhere in {tree.root}.")

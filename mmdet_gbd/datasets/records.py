@@ -5,7 +5,7 @@ import gc
 import math
 import os
 import unicodedata
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple, TypeVar
 
@@ -15,17 +15,22 @@ T = TypeVar("T")
 
 _FLAGS = dict.fromkeys(("", "0", "0.0", "false", "no", "none", "unspecified"), False)
 _FLAGS |= dict.fromkeys(("1", "1.0", "true", "yes"), True)
+NOT_OBJECTS = ("_background_", "__background__", "__ignore__")  # LabelMe's names for regions
 _parsed: dict[tuple, Any] = {}
 
 
 class Box(NamedTuple):
-    """One object. `ignore` marks a crowd or a difficult one; `corners` is None if the file gives no box."""
+    """One object. `corners` is None if the file gives no box.
+
+    `ignore` marks a crowd or a difficult object. COCO's metric passes over it too, unless it is `scored`.
+    """
 
     name: str
     corners: tuple[float, float, float, float] | None
     ignore: bool = False
     area: float = 0.0
     mask: list | dict | None = None
+    scored: bool = False
 
 
 class Picture(NamedTuple):
@@ -70,6 +75,18 @@ def to_flag(value: object, field: str) -> bool:
 def to_corners(x1: float, y1: float, x2: float, y2: float) -> tuple[float, float, float, float]:
     """The box between two opposite corners, in whichever direction it was dragged."""
     return (x1, y1, x2, y2) if x1 <= x2 and y1 <= y2 else (min(x1, x2), min(y1, y2), max(x1, x2), max(y1, y2))
+
+
+def corners_around(polygons: Sequence[Sequence[float]]) -> tuple[float, float, float, float]:
+    """The smallest box that holds these lists of x y pairs."""
+    values = polygons[0] if len(polygons) == 1 else [value for polygon in polygons for value in polygon]
+    xs, ys = values[::2], values[1::2]
+    return min(xs), min(ys), max(xs), max(ys)
+
+
+def classes_in(pictures: Iterable[Picture]) -> set[str]:
+    """The names that have a box."""
+    return {box.name for picture in pictures for box in picture.boxes if box.corners}.difference(NOT_OBJECTS)
 
 
 def why_unusable(box: Box, width: int, height: int) -> str | None:

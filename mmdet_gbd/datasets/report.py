@@ -8,7 +8,7 @@ from terminaltables import AsciiTable
 
 
 def abridged(names: Sequence[str]) -> str:
-    """Class names for a message."""
+    """Names for a message."""
     return f"({', '.join(names[:20])}{f' and {len(names) - 20} more' if len(names) > 20 else ''})"
 
 
@@ -31,6 +31,7 @@ class Report:
     classes: tuple[str, ...]
     splits: dict[str, SplitReport]
     notes: list[str]
+    most_boxes: int = 0  # in one picture of the train split
 
     def as_json(self) -> dict:
         """The same, in the types that `json.dumps` takes."""

@@ -84,7 +84,7 @@ class GBDCocoMetric(CocoMetric):
                         "category_id": labels[box.name],
                         "bbox": [x1, y1, x2 - x1, y2 - y1],
                         "area": box.area if box.area > 0 or box.mask else (x2 - x1) * (y2 - y1),
-                        "iscrowd": int(box.ignore),
+                        "iscrowd": int(box.ignore and not box.scored),
                         "segmentation": box.mask,
                     }
                 )
@@ -107,7 +107,13 @@ def _as_file(samples: Sequence[dict], classes: Sequence[str]) -> CocoFile:
     pictures = []
     for sample in samples:
         boxes = [
-            Box(classes[one["bbox_label"]], tuple(one["bbox"]), bool(one.get("ignore_flag")), mask=one.get("mask"))
+            Box(
+                classes[one["bbox_label"]],
+                tuple(one["bbox"]),
+                bool(one.get("ignore_flag")),
+                mask=one.get("mask"),
+                scored=one.get("scored", False),
+            )
             for one in sample["anns"]
         ]
         pictures.append(Picture(sample["img_id"], str(sample["img_id"]), 0, 0, boxes, "The dataset"))

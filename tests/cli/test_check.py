@@ -32,7 +32,7 @@ def test_json_is_all_that_standard_output_holds(cli, config, real_data):
     [
         ([], "a.json: not found"),
         (["--data", "no/such/folder"], "no such folder"),
-        (["--cfg-options", "model.bbox_head.num_classes=3"], "num_classes is 3, but the data has 80"),
+        (["--cfg-options", "model.bbox_head.num_classes=3"], "num_classes is 3, but no dataset has `metainfo.classes`"),
     ],
 )
 def test_a_mistake_is_one_message(cli, config, arguments, cause):

@@ -1,8 +1,10 @@
 import json
+import zlib
 from pathlib import Path
 from xml.sax.saxutils import escape
 
 import mmdet
+import numpy as np
 import pytest
 from PIL import Image
 
@@ -10,14 +12,15 @@ from mmdet_gbd.apis.config import load_config
 
 
 class Files:
-    """Writes small datasets. Every picture is 64x48 and holds a dog and a cat."""
+    """Writes small datasets. Every picture is 64x48, looks unlike the others and holds a dog and a cat."""
 
     CLASSES = ("dog", "cat")
     BOXES = ([10, 5, 30, 25], [32, 20, 60, 44])
 
     def picture(self, path, mode="RGB", size=(64, 48), **options):
         path.parent.mkdir(parents=True, exist_ok=True)
-        Image.new("RGB", size, (200, 100, 50)).convert(mode).save(path, **options)
+        colours = np.random.default_rng(zlib.crc32(str(path.parts[-3:]).encode())).integers(0, 256, (6, 8, 3), np.uint8)
+        Image.fromarray(colours).resize(size).convert(mode).save(path, **options)
         return path
 
     def text(self, path, text):
@@ -60,7 +63,7 @@ class Files:
             self.text(image_list, "\n".join(stems))
 
 
-@pytest.fixture
+@pytest.fixture(scope="session")
 def files():
     return Files()
 

@@ -1,5 +1,7 @@
 import json
+import pickle
 
+import numpy as np
 import pytest
 from mmdet.registry import DATASETS
 from PIL import Image
@@ -20,12 +22,13 @@ def cfg(files, tmp_path):
 
 
 @pytest.mark.parametrize("kind", ["GBDCocoDataset", "CocoDataset"])
-def test_counts_without_pipelines_or_proposals(cfg, tmp_path, kind):
+def test_counts_without_pipelines_or_proposals(cfg, files, tmp_path, kind):
     content = json.loads((tmp_path / "train.json").read_text())
     content["annotations"][0]["iscrowd"] = 1
     content["annotations"][2]["bbox"][2] = 0
     content["images"].append(content["images"][0] | {"id": 9, "file_name": "empty.jpg"})
     (tmp_path / "train.json").write_text(json.dumps(content))
+    files.picture(tmp_path / "train/empty.jpg")
     train = cfg["train_dataloader"]["dataset"]
     train.update(type=kind, filter_cfg={"filter_empty_gt": True}, proposal_file="no.pkl", pipeline=[{"type": "No"}])
     cfg["train_dataloader"]["dataset"] = {"type": "RepeatDataset", "times": 3, "dataset": train}
@@ -51,7 +54,7 @@ def test_a_dataset_of_another_kind(cfg, files, tmp_path):
 
 def test_the_dataset_reuses_the_checks_parse(cfg, monkeypatch):
     check_config(cfg)
-    monkeypatch.setattr("mmdet_gbd.datasets.coco.json", None)
+    monkeypatch.setattr("mmdet_gbd.datasets.text.json", None)
     assert len(DATASETS.build(cfg["train_dataloader"]["dataset"])) == 2
 
 
@@ -69,6 +72,9 @@ def test_class_count(cfg):
         (dict(data_prefix={"img": "missing"}), r"missing/a\.jpg: cannot read the picture: No such file"),
         (dict(filter_cfg={"min_size": 100}), r"val\.json: no usable image among the 2"),
         (dict(pipeline=[{"type": "LoadAnnotations", "with_mask": True}]), r"val\.json: .*a\.jpg has no mask"),
+        (dict(metainfo={"CLASSES": ("dog", "cat")}), r"the val dataset has `metainfo\.CLASSES`, which is not read"),
+        (dict(metainfo={"class_names": ("dog", "cat")}), r"`metainfo\.class_names`"),
+        (dict(metainfo=None, classes=("dog", "cat")), r"has `classes`, .* Write `metainfo=dict\(classes="),
         (dict(type="Typo"), "'Typo' is not registered"),
     ],
 )
@@ -109,6 +115,38 @@ def test_mmdetections_silent_mistakes(cfg, files, tmp_path, kind, names, cause):
 def test_says_when_val_is_trained_on(cfg):
     cfg["val_dataloader"] = cfg["train_dataloader"]
     assert "val: 2 of its images are also trained on" in check_config(cfg).table()
+
+
+def test_names_copies_that_the_users_own_config_scores(cfg, tmp_path):
+    (tmp_path / "val/b.jpg").write_bytes((tmp_path / "train/a.jpg").read_bytes())
+    report = check_config(cfg)
+    assert report.notes == ["val: 1 of its images are also trained on, so its scores are too high: (b.jpg)"]
+    assert pickle.loads(pickle.dumps(report)) == report and report.most_boxes == 2
+
+
+@pytest.mark.parametrize(("kind", "flag"), [("CocoDataset", "iscrowd"), ("GBDCocoDataset", "ignore")])
+def test_nothing_to_learn_from(cfg, tmp_path, kind, flag):
+    content = json.loads((tmp_path / "train.json").read_text())
+    content["annotations"] = [one | {flag: 1} for one in content["annotations"]]
+    (tmp_path / "train.json").write_text(json.dumps(content))
+    cfg["train_dataloader"]["dataset"]["type"] = kind
+    with pytest.raises(GBDError, match=r"train\.json: all 4 objects are marked iscrowd.*use_ignored"):
+        check_config(cfg)
+
+
+@pytest.mark.parametrize(
+    ("spoil", "cause"),
+    [
+        (lambda path: path.write_bytes(path.read_bytes()[:-24]), "damaged inside.* To leave such pictures out"),
+        (lambda path: Image.fromarray(np.eye(48, 64, dtype="u2") * 900 + 800).save(path, "PNG"), "would not load"),
+    ],
+)
+def test_a_stock_dataset_stops_at_what_only_ours_handle(cfg, files, tmp_path, spoil, cause):
+    files.text(tmp_path / "train.json", json.dumps(files.coco(["a.jpg", "b.png"])))
+    spoil((tmp_path / "train/b.jpg").rename(tmp_path / "train/b.png"))
+    cfg["train_dataloader"]["dataset"].update(type="CocoDataset", pipeline=[{"type": "LoadImageFromFile"}])
+    with pytest.raises(GBDError, match=rf"b\.png: .*{cause}.*GBDCocoDataset"):
+        check_config(cfg)
 
 
 def test_config_classes_reads_no_annotations(stock):

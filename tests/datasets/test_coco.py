@@ -100,6 +100,18 @@ def test_refuses_other_box_conventions(files, load, bbox, cause):
         load(content)
 
 
+@pytest.mark.parametrize(
+    ("painted", "others", "flags"),
+    [({}, 1, [0, 0]), ({}, 0, [1, 0]), ({"attributes": {"occluded": False}}, 0, [0, 0])],
+    ids=["nothing but masks", "a crowd among objects", "CVAT's brush among boxes"],
+)
+def test_iscrowd_on_painted_masks(files, load, painted, others, flags):
+    mask = {"size": [48, 64], "counts": [485, 1, 930, 1, 1655]}
+    content = changed(files.coco(), annotations={"iscrowd": 1, "segmentation": mask} | painted)
+    content["annotations"][1]["iscrowd"] = others
+    assert [flag for _, _, flag in load(content)[2]] == flags
+
+
 def test_agrees_with_mmdetection_on_clean_files(real_data):
     arguments = dict(
         data_root=str(real_data / "coco"),

@@ -1,4 +1,5 @@
 import json
+import pickle
 import random
 from pathlib import Path
 from xml.etree import ElementTree
@@ -8,11 +9,13 @@ import pytest
 import torch
 from mmdet.registry import DATASETS, METRICS
 from mmengine.config import Config
+from PIL import Image
 
 from mmdet_gbd import GBDError
 from mmdet_gbd.datasets import SPLITS, apply_data, check_config, config_classes
 from mmdet_gbd.datasets.check import read_dataset
 from mmdet_gbd.datasets.configs import leaf_datasets
+from mmdet_gbd.datasets.images import read_image
 
 
 def images(cfg, split):
@@ -81,11 +84,105 @@ def test_val_is_not_used_beside_trainval(files, stock, tmp_path):
     assert [[path.stem for path in images(cfg, split)] for split in SPLITS] == [["a", "b"], ["c"], ["c"]]
 
 
-def test_refuses_to_score_on_training_images(files, stock, tmp_path):
-    files.coco_split(tmp_path / "train.json", tmp_path, "ab")
-    files.coco_split(tmp_path / "val.json", tmp_path, "bc")
-    with pytest.raises(GBDError, match=r"val\.json: 1 of its images, such as .*b\.jpg, are also in train\.json"):
-        stock("coco", tmp_path)
+def save_copy(source, target, how):
+    target.parent.mkdir(parents=True, exist_ok=True)
+    if how == "bytes":
+        target.write_bytes(source.read_bytes())
+    else:
+        Image.open(source).save(target, **{"pixels": {"format": "PNG"}, "saved again": {"quality": 95}}[how])
+
+
+@pytest.mark.parametrize("how", ["bytes", "pixels", "saved again"])
+def test_copies_stay_on_one_side(files, stock, tmp_path, how):
+    files.voc_split(tmp_path, tmp_path, [f"p{i}" for i in range(20)])
+    before = images(stock("voc", tmp_path), "val")
+    for i in range(20):
+        files.text(tmp_path / f"p{i} - Copy.xml", files.xml())
+        save_copy(tmp_path / f"p{i}.jpg", tmp_path / f"p{i} - Copy.jpg", how)
+    cfg = stock("voc", tmp_path)
+    assert set(images(cfg, "val")) == {*before, *(path.with_stem(f"{path.stem} - Copy") for path in before)}
+    assert len(images(cfg, "train")) == 40 - 2 * len(before)
+
+
+@pytest.mark.parametrize("how", ["bytes", "pixels", "saved again"])
+def test_a_picture_that_is_trained_on_is_not_scored(files, stock, tmp_path, capsys, how):
+    root = tmp_path / "data"
+    files.coco_split(root / "train.json", root, "ab")
+    files.coco_split(root / "val.json", root, "bcd")
+    save_copy(root / "a.jpg", root / "d.jpg", how)
+    stock("coco", root).dump(tmp_path / "dumped.py")
+    assert "2 more are excluded, since they are also trained on: (b.jpg, d.jpg = a.jpg)" in capsys.readouterr().err
+    cfg = Config.fromfile(str(tmp_path / "dumped.py"))
+    assert [[path.stem for path in images(cfg, split)] for split in SPLITS] == [["a", "b"], ["c"], ["c"]]
+    report = check_config(cfg)
+    assert report.splits["val"].dropped == {"excluded pictures": 2} and not report.notes
+
+
+def test_a_fixed_cameras_frames_are_no_copies(files, stock, tmp_path):
+    for split, shift in (("train", 0), ("val", 2)):
+        files.text(tmp_path / split / "a.xml", files.xml(names=["dog"], boxes=[[10 + shift, 5, 12 + shift, 7]]))
+        frame = np.array(Image.open(files.picture(tmp_path / "scene.png")))
+        frame[5:7, 10 + shift : 12 + shift] ^= 8
+        Image.fromarray(frame).save(tmp_path / split / "a.png")
+    assert images(stock("voc", tmp_path), "val") == [tmp_path / "val/a.png"]
+
+
+def test_a_val_split_that_only_repeats_train_gives_way_to_a_fifth(files, stock, tmp_path):
+    for split in ("train", "val"):
+        files.coco_split(tmp_path / f"{split}.json", tmp_path, "abcdefgh")
+    cfg = stock("coco", tmp_path)
+    assert sorted(path.stem for split in ("train", "val") for path in images(cfg, split)) == list("abcdefgh")
+
+
+def test_one_picture_under_two_names_cannot_be_split(files, stock, tmp_path):
+    files.voc_split(tmp_path, tmp_path, "ab")
+    save_copy(tmp_path / "a.jpg", tmp_path / "b.jpg", "bytes")
+    with pytest.raises(GBDError, match="too few different pictures"):
+        stock("voc", tmp_path)
+
+
+def test_one_pair_of_lists_a_class(files, stock, tmp_path):
+    files.voc_split(tmp_path / "Annotations", tmp_path / "JPEGImages", "abcdef")
+    lists = {"dog_train": "a.jpg 1\nb.jpg -1", "train_train": "b 1\nc  1", "dog_val": "d -1", "train_val": "e 1\nc 1"}
+    for name, text in lists.items():
+        files.text(tmp_path / f"ImageSets/Main/{name}.txt", text)
+    cfg = stock("voc", tmp_path)
+    assert ["".join(path.stem for path in images(cfg, split)) for split in SPLITS] == ["abc", "de", "de"]
+
+
+def test_placeholders_are_no_classes_but_a_class_without_objects_is(files, stock, tmp_path):
+    names = ["dog", "cat", "fox", "background", "__ignore__", "N/A", "7", "-"]
+    files.coco_split(tmp_path / "all.json", tmp_path, "ab", names)
+    assert config_classes(stock("coco", tmp_path), "test") == ("cat", "dog", "fox")
+    files.coco_split(tmp_path / "all.json", tmp_path, "ab", ["1", "background", "2"])
+    assert config_classes(stock("coco", tmp_path), "test") == ("1", "2", "background")
+
+
+@pytest.mark.parametrize("damage", [lambda path: path.write_bytes(path.read_bytes()[:-24]), Path.unlink])
+def test_a_bad_picture_is_left_out_named_and_counted(files, stock, tmp_path, damage):
+    for split, stems in (("train", "abc"), ("val", "de")):
+        files.voc_split(tmp_path / split, tmp_path / split, stems)
+    check_config(stock("voc", tmp_path))  # What the cache now holds must not hide the damage.
+    damage(tmp_path / "train/b.jpg")
+    cfg = stock("voc", tmp_path)
+    report = check_config(cfg)
+    assert (report.splits["train"].boxes, report.splits["train"].dropped) == (4, {"unreadable pictures": 1})
+    assert f"note: train: left out {tmp_path / 'train/b.jpg'}: cannot read the picture" in report.table()
+    assert len(DATASETS.build(next(leaf_datasets(cfg, "train")))) == 2
+    damage(tmp_path / "train/c.jpg")
+    with pytest.raises(GBDError, match=r"b\.jpg: cannot read .* 3 pictures .* 2 cannot be used"):
+        stock("voc", tmp_path)
+
+
+def test_a_stock_pipeline_loads_what_detect_does(files, stock, tmp_path):
+    files.voc_split(tmp_path, tmp_path, "ab")
+    for path in tmp_path.glob("*.jpg"):
+        Image.fromarray(np.asarray(Image.open(path).convert("L")).astype("u2") + 800).save(path, "PNG")
+    (config,) = leaf_datasets(stock("voc", tmp_path), "train")
+    assert config.pipeline[0].type == "LoadImageFromFile"
+    sample = pickle.loads(pickle.dumps(DATASETS.build(config | {"pipeline": config.pipeline[:1]})))[0]
+    np.testing.assert_array_equal(sample["img"], read_image(sample["img_path"]))
+    assert np.ptp(sample["img"]) > 200
 
 
 def test_a_folder_for_testing_only(files, stock, tmp_path):

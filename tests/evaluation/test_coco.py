@@ -5,8 +5,12 @@ import pytest
 import torch
 from mmdet.datasets import CocoDataset
 from mmdet.evaluation import CocoMetric
+from PIL import Image
 from pycocotools import mask as rle
+from pycocotools.coco import COCO
+from pycocotools.cocoeval import COCOeval
 
+from mmdet_gbd.datasets import GBDCocoDataset
 from mmdet_gbd.evaluation import GBDCocoMetric
 
 CLASSES = CocoDataset.METAINFO["classes"]
@@ -66,6 +70,38 @@ def test_an_unclean_file_scores_as_mmdetection_scores_the_clean_one(clean, tmp_p
         return {(one["image_id"], one["category_id"]) for one in entries if not one.get("iscrowd")}
 
     assert ids(json.loads((tmp_path / "out.segm.json").read_text())) == ids(content["annotations"])
+
+
+@pytest.mark.parametrize("from_file", [True, False])
+def test_ignore_and_iscrowd_score_as_in_pycocotools(tmp_path, from_file):
+    flags = [{}, {"ignore": 1}, {"ignore": 1}, {"iscrowd": 1}, {"iscrowd": 1, "ignore": 0}]
+    objects = [
+        dict(id=i + 1, image_id=1, category_id=1, bbox=[20 * i, 0, 10, 10], area=100, iscrowd=0) | flag
+        for i, flag in enumerate(flags)
+    ]
+    images = [dict(id=1, file_name="a.png", width=100, height=20)]
+    path = tmp_path / "a.json"
+    path.write_text(json.dumps(dict(info={}, images=images, annotations=objects, categories=[dict(id=1, name="cat")])))
+    Image.new("RGB", (100, 20)).save(tmp_path / "a.png")
+    found = [objects[i] | {"score": 0.9 - i / 10} for i in (0, 1, 3)]
+    truth = COCO(str(path))
+    reference = COCOeval(truth, truth.loadRes(found), "bbox")
+    reference.evaluate()
+    reference.accumulate()
+    reference.summarize()
+
+    metainfo = {"classes": ("cat",)}
+    info = GBDCocoDataset(ann_file=str(path), data_prefix={"img": str(tmp_path)}, metainfo=metainfo)[0]
+    assert [one["ignore_flag"] for one in info["instances"]] == [0, 1, 1, 1, 1]
+    metric = GBDCocoMetric(str(path) if from_file else None)
+    metric.dataset_meta = metainfo
+    prediction = {
+        "bboxes": torch.tensor([info["instances"][one["bbox"][0] // 20]["bbox"] for one in found]),
+        "scores": torch.tensor([one["score"] for one in found]),
+        "labels": torch.zeros(3).long(),
+    }
+    metric.process({}, [info | {"ori_shape": (20, 100), "pred_instances": prediction}])
+    assert metric.evaluate(1)["coco/bbox_mAP"] == round(reference.stats[0], 3) == 0.663
 
 
 def test_proposal_recall_without_a_file():
