@@ -28,6 +28,7 @@ from mmdet_gbd.engine.run_outputs import DumpPredictions, check_predictions_file
 from mmdet_gbd.engine.shared_batch import SharedBatchHook
 from mmdet_gbd.errors import GBDError
 from mmdet_gbd.files import default_weights
+from mmdet_gbd.models.assigners import slice_assigners
 from mmdet_gbd.models.precision import keep_geometry_in_float32
 from mmdet_gbd.ops.runtime import keep_freed_memory
 from mmdet_gbd.proposals import prepare_proposals
@@ -148,7 +149,8 @@ def _with_work_dir(cfg: Config) -> Config:
 def _build_runner(cfg: Config, splits: tuple[str, ...], device: torch.device, precision: torch.dtype) -> Runner:
     join_processes(cfg, device)
     announce(cfg, device, precision, training="train" in splits)
-    table = on_first_rank(lambda: check_config(cfg, splits).table())
+    report = on_first_rank(lambda: check_config(cfg, splits))
+    slice_assigners(cfg.model, report.most_boxes)
     recalls = prepare_proposals(cfg, splits)
     wait_for_all_ranks()
     if device.type == "cpu":
@@ -158,7 +160,7 @@ def _build_runner(cfg: Config, splits: tuple[str, ...], device: torch.device, pr
     except (TypeError, KeyError, AssertionError) as error:  # How MMEngine reports a misspelt name or argument
         raise GBDError(f"{cfg.filename}: cannot be built: {type(error).__name__} ({error})") from error
     keep_geometry_in_float32(runner.model)
-    runner.logger.info("\n".join(["Data:", table, *recalls]))
+    runner.logger.info("\n".join(["Data:", report.table(), *recalls]))
     return runner
 
 

@@ -1,6 +1,7 @@
 """The components that we add to MMDetection's `MODELS` registry."""
 
 import mmdet_gbd.compat.ready  # noqa: F401
+from mmdet_gbd.models.assigners import SlicedMaxIoUAssigner
 from mmdet_gbd.models.backbones.bninception import BNInception
 from mmdet_gbd.models.backbones.pixels import Pixels
 from mmdet_gbd.models.backbones.timm_backbone import TimmBackbone
@@ -25,6 +26,7 @@ __all__ = [
     "MultiContextRoIExtractor",
     "MultiRegionRoIExtractor",
     "Pixels",
+    "SlicedMaxIoUAssigner",
     "TimmBackbone",
     "TimmTail",
     "TokenPyramid",
