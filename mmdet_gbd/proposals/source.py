@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any
 
 import cv2
-import mmcv
 import numpy as np
 import xxhash
 from filelock import FileLock
@@ -20,6 +19,7 @@ from torch import Generator
 from torch.utils.data import DataLoader
 from tqdm import tqdm
 
+from mmdet_gbd.datasets.images import read_image
 from mmdet_gbd.errors import GBDError
 from mmdet_gbd.files import cache_dir
 from mmdet_gbd.proposals import search
@@ -164,12 +164,7 @@ class ProposalSource:
 
 
 def _from_file(generate: Callable[[np.ndarray], np.ndarray], settings: Settings, path: str) -> np.ndarray:
-    flag = "color_ignore_orientation" if settings.ignore_orientation else "color"
-    content = Path(path).read_bytes()
-    pixels = mmcv.imfrombytes(content, flag, backend="cv2") if content else None
-    if pixels is None:
-        raise GBDError(f"{path}: cannot be read as an image.")
-    return generate(pixels)
+    return generate(read_image(path, upright=not settings.ignore_orientation))
 
 
 def _entries(folder: Path) -> Iterator[tuple[int, np.ndarray]]:
