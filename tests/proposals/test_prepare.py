@@ -69,7 +69,7 @@ def test_resumes_after_an_unreadable_image(cfg, images, searches, monkeypatch):
     last = Path(images[-1]["img_path"])
     content = last.read_bytes()
     last.write_bytes(b"broken")
-    with pytest.raises(GBDError, match=r"im11\.png: cannot be read as an image"):
+    with pytest.raises(GBDError, match=r"im11\.png: not a readable picture"):
         prepare_proposals(cfg, ["train"])
     last.write_bytes(content)
     prepare_proposals(cfg, ["train"])
