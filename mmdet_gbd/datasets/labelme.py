@@ -15,6 +15,7 @@ from mmdet_gbd.errors import GBDError
 from mmdet_gbd.files import atomic_write, cache_dir
 
 _WITHOUT_AREA = ("point", "points", "line", "linestrip")
+_WITH_AREA = ("polygon", "rectangle", "circle", "mask", "rotation", "oriented_rectangle", "quadrilateral", "cuboid")
 
 
 def is_labelme(content: Any) -> bool:
@@ -47,9 +48,11 @@ def read_labelme(path: str) -> Picture | None:
 
 
 def _read_shape(shape: dict) -> Box:
-    name, kind = clean_name(shape["label"]), shape.get("shape_type") or "polygon"
+    name, kind = clean_name(shape["label"]), clean_name(shape.get("shape_type") or "polygon").lower()
     if not name or shape["label"] is None:
         raise ValueError("its label is empty")
+    if kind not in _WITH_AREA + _WITHOUT_AREA:
+        raise ValueError(f"its shape_type is {kind!r:.60}, but must be one of {', '.join(_WITH_AREA + _WITHOUT_AREA)}")
     if not all(isinstance(point, list) and len(point) == 2 for point in shape["points"]):
         raise ValueError(f"points is {shape['points']!r:.60}, but must be a list of [x, y]")
     values = [to_number(value, "a coordinate") for point in shape["points"] for value in point]

@@ -68,7 +68,7 @@ def _per_picture_sources(tree: Tree, log: Log) -> dict[str, Source]:
     xml, folders = tree.files(".xml"), labelled_folders(tree)
     counts = {"VOC": len(xml), "LabelMe": 0, "YOLO": sum(folders.values())}
     labelme = tree.files(".json")
-    if len(labelme) > 2 * len(xml):  # Fewer could not win, so they need not be read.
+    if len(labelme) > len(xml) and 2 * len(labelme) >= counts["YOLO"]:  # Fewer could not win, and need not be read.
         labelme = [path for path in labelme if read_labelme(str(tree.root / path))]
         counts["LabelMe"] = len(labelme)
     chosen = next(name for name, count in counts.items() if 2 * count >= max(counts.values()))

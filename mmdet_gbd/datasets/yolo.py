@@ -94,8 +94,11 @@ def _files(entry: str, root: str, pairing: Pairing) -> Iterator[str]:
         yield from listed_pictures(Path(path), Path(root))
         return
     for folder, names in walk(path):
-        yield from (os.path.join(folder, name) for name in names if is_image(name))
-        yield from pairing.labels_of(folder)  # These include the pictures that are missing.
+        labelled = pairing.labels_of(folder)  # These include the pictures that are missing.
+        # Elsewhere, a subfolder without any labels holds drawings or spare pictures rather than backgrounds.
+        if labelled or folder == path or "images" in os.path.relpath(folder, root).lower().split(os.sep):
+            yield from (os.path.join(folder, name) for name in names if is_image(name))
+            yield from labelled
 
 
 def listed_pictures(image_list: Path, root: Path) -> list[str]:

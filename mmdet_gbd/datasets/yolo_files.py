@@ -15,6 +15,7 @@ from mmdet_gbd.errors import GBDError
 YAML_SUFFIXES = (".yaml", ".yml")
 
 _NAMES_FILE = re.compile(r".*\.(names|labels)|_?(classes|class_names|labels|names|predefined_classes)\.txt", re.I)
+_LABEL_LINE = re.compile(rb"^[^\w\n]*\d[\d.]*([ \t,;]+[-+.\d][-+.\deE]*){4}", re.MULTILINE)
 _SEPARATOR = re.compile(r"[\s;]+")
 _MARGIN = 1  # Boxes may reach this share of the picture beyond its edge; larger values are pixels.
 
@@ -36,9 +37,9 @@ def read_settings(path: str) -> dict[str, Any]:
     """The entries of a YAML or `.data` file. Every value stays text, so a class called `no` or `007` keeps its name."""
     if not path.lower().endswith(YAML_SUFFIXES):
         pairs = (line.partition("=") for line in read_list(path))
-        return {key.strip().lower(): value.strip() for key, _, value in pairs}
+        return {key.strip().lower(): value.strip(" \t\"'") for key, _, value in pairs}
     try:
-        content = yaml.load(read_text(path).expandtabs(2), yaml.BaseLoader)
+        content = yaml.load(read_text(path).expandtabs(2).replace("\xa0", " "), yaml.BaseLoader)
     except (yaml.YAMLError, RecursionError) as error:
         mark = getattr(error, "problem_mark", None)
         cause = f"line {mark.line + 1}: {getattr(error, 'problem', '')}" if mark else " ".join(str(error).split())
@@ -66,8 +67,9 @@ def read_names(path: str) -> dict[int, str]:
 
 def holds_labels(path: str) -> bool:
     """Whether a text file starts as a label file with objects does, and not as a list or a note."""
-    with open(path, encoding="utf-8-sig", errors="replace") as file:
-        return bool(re.match(r"\s*\d[\d.]*([ \t,;]+[-+.\d][-+.\deE]*){4}", file.read(500)))
+    with open(path, "rb") as file:
+        start = file.read(500).replace(b"\0", b"")  # One in UTF-16 counts too, so that the reader names the cause.
+    return bool(_LABEL_LINE.search(start))
 
 
 @remembered

@@ -49,7 +49,7 @@ def yolo_sources(tree: Tree, folders: list[Path], log: Callable[[str], None]) ->
     if "train" in stated or "trainval" in stated:
         entries.pop(UNSPLIT, None)
     names = settings.get("names")
-    names_file = file and (_resolve(tree, file, "", names) if isinstance(names, str) else file)
+    names_file = file and names and (_resolve(tree, file, "", names) if isinstance(names, str) else file)
     if not names_file and file and file.suffix.lower() in YAML_SUFFIXES:
         read_names(str(tree.root / file))  # Says what `names` should look like.
 
@@ -85,8 +85,8 @@ def _settings_file(tree: Tree) -> Path | None:
 def _has_names(path: Path) -> bool:
     with path.open("rb") as file:
         start = file.read(2**20)
-    # Other programs' files need not parse. One with a usual name must, or the classes would silently be numbers.
-    suspect = b"names" in start.lower() or path.name.lower() == "data.yaml"
+    # Other programs' files need not parse. These must, or the classes would silently be numbers.
+    suspect = b"names" in start.replace(b"\0", b"").lower() or path.name.lower() == "data.yaml"
     return suspect and "names" in read_settings(str(path))
 
 

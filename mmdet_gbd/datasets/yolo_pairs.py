@@ -8,10 +8,11 @@ from pathlib import Path
 
 from mmdet_gbd.datasets.images import IMAGE_SUFFIXES, is_image
 from mmdet_gbd.datasets.lookup import Lookup
-from mmdet_gbd.datasets.tree import UNSPLIT, split_of
+from mmdet_gbd.datasets.tree import SPLIT_WORDS
 from mmdet_gbd.datasets.yolo_files import holds_labels, is_names_file
 
 _LABEL_FOLDER = re.compile(r"label|annot", re.I)
+_KIND = re.compile(r"labels?|annot[a-z]*|(jpeg)?images?|imgs?|pictures|photos|yolo|txt")
 
 
 class Pairing:
@@ -24,27 +25,35 @@ class Pairing:
 
     def _labels_of(self, folder: str) -> dict[str, str]:
         """The label file of each picture in `folder` that has one. It includes pictures that should be there."""
-        pictures = [name for name in self._listing(Path(folder))[0] if is_image(name)]
-        for candidate in self._label_folders(Path(folder)) if pictures else ():
+        pictures = list(filter(is_image, self._listing(Path(folder))[0]))
+        for candidate, shared in self._label_folders(Path(folder)) if pictures else ():
             names = self._listing(candidate)[0]
             labels = {name[:-4]: os.path.join(candidate, name) for name in names if name.lower().endswith(".txt")}
             pairs, spare = _pair(folder, pictures, labels)
             if pairs:
-                orphans = {os.path.join(folder, f"{stem}.*"): path for stem, path in spare.items()}
-                return pairs | {picture: path for picture, path in orphans.items() if holds_labels(path)}
+                orphans = {} if shared else {stem: path for stem, path in spare.items() if holds_labels(path)}
+                return pairs | {os.path.join(folder, f"{stem}.*"): path for stem, path in orphans.items()}
         return {}
 
-    def _label_folders(self, folder: Path) -> Iterator[Path]:
-        """For `a/images/b`: `a/labels/b` and its like, innermost first; then `labels` inside it; then itself."""
-        for replaced in (folder, *folder.parents):
-            if not replaced.parent.is_relative_to(self.root) or replaced == replaced.parent:
-                break
-            for sibling in self._listing(replaced.parent)[1]:
-                if sibling != replaced and split_of(Path(sibling.name)) in (UNSPLIT, split_of(Path(replaced.name))):
-                    yield sibling / folder.relative_to(replaced)
-                    yield sibling / folder.relative_to(replaced.parent)
-        yield from self._listing(folder)[1]
-        yield folder
+    def _label_folders(self, folder: Path) -> Iterator[tuple[Path, bool]]:
+        """Where a folder's labels may be, likeliest first, and whether other folders' may be there too."""
+        above = [one for one in (folder, *folder.parents) if one != self.root and one.is_relative_to(self.root)]
+        siblings = [(one, other) for one in above for other in self._listing(one.parent)[1] if other != one]
+        for one, other in siblings:  # a/images/b and a/labels/b; train_images and train_labels
+            if _subject(other.name) == _subject(one.name):
+                yield other / folder.relative_to(one), False
+        yield folder, False
+        yield from ((child, False) for child in self._listing(folder)[1] if not _subject(child.name))
+        for one, other in siblings:  # a/b and a/labels/b; or one a/labels for all
+            if not _subject(other.name):
+                yield other / folder.relative_to(one.parent), False
+                yield other / folder.relative_to(one), True
+                yield other, True
+
+
+def _subject(name: str) -> list[str]:
+    """The words of a folder's name, less those that only say which kind of file it holds."""
+    return [SPLIT_WORDS.get(word, word) for word in re.findall(r"[^\W_]+", _KIND.sub(" ", name.lower()))]
 
 
 def _listing(folder: Path) -> tuple[list[str], list[Path]]:

@@ -39,7 +39,7 @@ def load(files, tmp_path_factory):
         labelme([DOG], imagePath="..\\old\\b.png", imageWidth=None, imageHeight="48"),
         labelme([DOG | {"label": " dog", "points": [["30", 25.0], [10, 5]]}]),
         labelme([DOG | {"points": [[10, 5], [30, 5], [30, 25], [10, 25]]}]),
-        labelme([DOG | {"shape_type": "circle", "points": [[20, 15], [26, 23]]}]),
+        labelme([DOG | {"shape_type": "Circle ", "points": [[20, 15], [26, 23]]}]),
         labelme([DOG | {"shape_type": "mask", "points": [[10, 5], [29, 24]]}]),
         labelme([TRIANGLE, DOG | {"label": "__ignore__"}, DOG | {"label": "tail", "shape_type": "line"}]),
     ],
@@ -62,6 +62,7 @@ def test_a_groups_polygons_are_one_object(load):
     [
         (labelme([DOG])[:-9], "not valid JSON"),
         (labelme([DOG, {"label": "dog"}]), r"shapes\[1\]: it has no 'points'"),
+        (labelme([DOG | {"shape_type": "ellipse"}]), "its shape_type is 'ellipse'"),
         (labelme([DOG | {"label": None}]), "its label is empty"),
         (labelme([DOG | {"points": [10, 5, 30, 25]}]), r"must be a list of \[x, y\]"),
         (labelme([DOG | {"points": [[10, "5,5"], [30, 25]]}]), "a coordinate is '5,5'"),

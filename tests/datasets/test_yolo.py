@@ -56,7 +56,7 @@ def test_reads_labels_as_the_clean_file(load, labels):
     "settings",
     [
         "\ufeffnc: 2\r\nnames:\r\n\t1: cat # purrs\r\n\r\n\t0:\t'dog '\r\n",
-        "names:\n- dog\n- cat\nroboflow:\n  version: 1\n",
+        "names:\xa0\n- dog\n- cat\nroboflow:\n  version: 1\n",
         NAMES + "download: !!python/object/apply:os.mkdir [ran]\n",
         NAMES + "download: |\n  import os\n  os.mkdir('ran')\n",
     ],
@@ -171,7 +171,7 @@ LAYOUTS = {
     "Darknet": (
         "obj/{stem}",
         "obj/{stem}",
-        LISTS | {"cfg/pets.names": "dog\ncat", "obj.data": "names = x/cfg/pets.names"},
+        LISTS | {"cfg/pets.names": "dog\ncat", "obj.data": 'names = "x/cfg/pets.names"'},
     ),
     "lists alone": (
         "images/{stem}",
@@ -183,6 +183,7 @@ LAYOUTS = {
         "{split}/labels/0123abcd-%C3%A9%20{stem}",
         {"classes.txt": "dog\ncat\n", "notes.json": '{"categories": []}'},
     ),
+    "one folder of labels": ("images/{split}/{stem}", "labels/{stem}", {"classes.txt": "dog\ncat"}),
     "paired folders": ("{split}_images/{stem}", "{split}_labels/{stem}.jpg", {"obj.names": "dog\ncat", "old.xml": ""}),
 }
 
@@ -216,6 +217,25 @@ def test_a_picture_without_labels_is_a_background_and_labels_without_a_picture_a
     assert report.classes == ("0", "1")
     assert (report.splits["val"].images, report.splits["val"].dropped) == (2, {"unreadable pictures": 1})
     assert "val/lost.*: cannot read the picture: No such file" in report.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("pictures", "labels"), [("cam{}_images", "cam{}_labels"), ("labelled {}", "labelled {}"), ("{}", "labels/{}")]
+)
+def test_pictures_of_one_name_keep_their_own_labels(files, tmp_path, pictures, labels):
+    for label, line in enumerate((DOG, CAT)):
+        files.picture(tmp_path / pictures.format(label) / "frame.jpg")
+        files.text(tmp_path / labels.format(label) / "frame.txt", line)
+    files.picture(tmp_path / "drawings/sheet.jpg")
+    dataset = GBDYOLODataset(data_root=str(tmp_path), metainfo={"classes": ("0", "1")})
+    assert [[one["bbox_label"] for one in dataset[i]["instances"]] for i in range(len(dataset))] == [[0], [1]]
+
+
+@pytest.mark.parametrize(("name", "text"), [("pets.yaml", NAMES), ("val/val_001.txt", LABELS)])
+def test_a_file_in_utf16_is_named_rather_than_passed_over(files, stock, pets, name, text):
+    files.text(pets / name, text.encode("utf-16"))
+    with pytest.raises(GBDError, match=f"{name}: it must be saved as UTF-8"):
+        stock("coco", pets)
 
 
 def test_each_folders_own_class_list_counts(files, stock, pets):
