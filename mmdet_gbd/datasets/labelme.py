@@ -18,15 +18,11 @@ _WITHOUT_AREA = ("point", "points", "line", "linestrip")
 _WITH_AREA = ("polygon", "rectangle", "circle", "mask", "rotation", "oriented_rectangle", "quadrilateral", "cuboid")
 
 
-def is_labelme(content: Any) -> bool:
-    return isinstance(content, dict) and "shapes" in content
-
-
 @remembered
 def read_labelme(path: str) -> Picture | None:
     """Read one image's file; None if it is JSON of another kind. Polygons of one label and group are one object."""
     content = read_json(path)
-    if not is_labelme(content):
+    if not isinstance(content, dict) or "shapes" not in content:
         return None
     objects: dict[object, Box] = {}
     where = ""

@@ -166,6 +166,7 @@ def jpeg(tmp_path):
         lambda b: b[:5000] + bytes(2048) + b[7048:],
         lambda b: b[:5000] + b[5512:],
         lambda b: b[:5000] + b[4000:],
+        lambda b: b[:5000] + b"\xff\x42 another file's bytes" + b[5024:],
         lambda b: b[:-24],
         lambda b: b[:5000] + b[-2:],
         lambda b: b[:5000] + bytes(10 * len(b)) + b[-2:],
@@ -182,6 +183,7 @@ def test_a_jpeg_that_is_damaged_inside(jpeg, damage):
     [
         lambda b: b + b"a phone's video clip",
         lambda b: b[:-2],
+        lambda b: b.replace(b"JFIF\0\x01", b"JFIF\0\x02", 1),
         lambda b: b[:-2] + b"a webcam's" + b[-2:],
         lambda b: b[:-2] + bytes(300) + b[-2:],
         lambda b: b.replace(b"\xff\xdb", b"\0\0\xff\xdb", 1),
@@ -194,6 +196,15 @@ def test_a_jpegs_harmless_quirks(jpeg, quirk):
     assert quirk(content) != content
     jpeg.write_bytes(quirk(content))
     np.testing.assert_array_equal(read_image(jpeg), clean)
+
+
+def test_a_jpeg_with_unusual_subsampling(tmp_path):
+    Image.new("RGB", (16, 16), (128, 128, 128)).save(path := tmp_path / "a.jpg", optimize=True, subsampling=0)
+    # Its blocks are all alike, so the header can regroup them: here one chroma channel is finer than the luma.
+    content = path.read_bytes().replace(b"\x01\x11\x00\x02\x11", b"\x01\x11\x00\x02\x22", 1)
+    assert content != path.read_bytes()
+    path.write_bytes(content)
+    np.testing.assert_array_equal(read_image(path), np.full((16, 16, 3), 128))
 
 
 @pytest.mark.parametrize("kind", ["JPEG", "PNG", "TIFF", "GIF", "WEBP", "BMP", "AVIF"])
