@@ -86,6 +86,16 @@ class RecordDataset(BaseDetDataset):
                 print_log(message, logger="current", level=logging.WARNING)
 
     def load_data_list(self) -> list[dict]:
+        self._number_classes()
+        return [self._data_info(picture) for picture in self._choose_pictures()]
+
+    def check_labels(self) -> None:
+        """Raise what loading would at an unknown class, and fill `dropped`, without opening a picture."""
+        self._number_classes()
+        for picture in self.read_pictures():
+            self._instances(picture)
+
+    def _number_classes(self) -> None:
         classes = self._metainfo["classes"]
         self.cat2label = {clean_name(name): label for label, name in enumerate(classes)}
         if len(self.cat2label) < len(classes):
@@ -93,7 +103,6 @@ class RecordDataset(BaseDetDataset):
                 f"The config's classes name {Counter(map(clean_name, classes)).most_common(1)[0][0]!r} twice."
             )
         self.dropped.clear()
-        return [self._data_info(picture) for picture in self._choose_pictures()]
 
     def filter_data(self) -> list[dict]:
         kept = XMLDataset.filter_data(self)  # Nothing in it is particular to XML.

@@ -120,7 +120,7 @@ def _name_faults(split: str, faults: Sequence[str]) -> list[str]:
 def _check_stock_labels(config: dict, our_type: str, dropped: Counter[str]) -> None:
     """Stop where MMDetection's own class would drop or mislabel a class in silence."""
     ours = DATASETS.build(config | {"type": our_type})
-    ours.load_data_list()
+    ours.check_labels()
     if isinstance(ours, CocoDataset):
         dropped += ours.dropped
         _check_category_order(ours.ann_file, ours.metainfo["classes"], "CocoDataset")

@@ -45,6 +45,11 @@ def test_counts_without_pipelines_or_proposals(cfg, files, tmp_path, kind):
     assert report["notes"] == ["train: no boxes to learn from for (dog)"]
 
 
+def test_a_stock_datasets_remote_pictures_are_not_opened(cfg):
+    cfg["train_dataloader"]["dataset"].update(type="CocoDataset", data_prefix={"img": "s3://bucket/train"})
+    assert check_config(cfg).splits["train"].boxes == 4
+
+
 def test_a_dataset_of_another_kind(cfg, files, tmp_path):
     entry = {"img_path": "train/a.jpg", "instances": [{"bbox": [1, 1, 9, 9], "bbox_label": 1}]}
     files.text(tmp_path / "list.json", json.dumps({"metainfo": {}, "data_list": [entry]}))
