@@ -58,14 +58,14 @@ def fitting(device: torch.device) -> Outcome:
     on_gpu = device.type == "cuda"
     steps, size = (400, (700, 600)) if on_gpu else (12, (96, 64))
     small: dict[str, Any] = {f"{split}_dataloader.dataset.pipeline.1.scale": size for split in ("val", "test")}
-    small |= {"train_dataloader.dataset.pipeline.2.scale": size, "proposals.count": 10}
+    small |= {"train_dataloader.dataset.dataset.pipeline.2.scale": size, "proposals.count": 10}
     small |= {f"{split}_dataloader.num_workers": 0 for split in ("train", "val", "test")}
     with tempfile.TemporaryDirectory() as folder:
         result = fit(Path(folder), device, steps, size, {} if on_gpu else _SHRUNKEN | small)
     text = (
         f"`{HEADLINE} --amp`, from random weights, on generated pictures of {size[0]}x{size[1]}. In {steps} steps of "
         f"{result.step_seconds:.3f} s the loss went from {result.first_loss:.2f} to {result.last_loss:.2f}, and AP50 "
-        f"on the same scenes is {100 * result.ap50:.1f}."
+        f"on the same pictures is {100 * result.ap50:.1f}."
     )
     if result.peak_bytes:
         text += f" Tensors peaked at {result.peak_bytes / 1e9:.2f} GB, with PyTorch held to {CARD_BYTES / 1e9:.0f} GB."

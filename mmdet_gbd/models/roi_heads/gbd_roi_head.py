@@ -54,7 +54,7 @@ class GBDRoIHead(StandardRoIHead):
 
     def _can_sample_on_cpu(self, samples: SampleList) -> bool:
         few = all(len(sample.gt_instances) <= _MOST_OBJECTS_ON_CPU for sample in samples)
-        return few and type(self.bbox_sampler) is RandomSampler and not self.with_mask
+        return few and isinstance(self.bbox_sampler, RandomSampler) and not self.with_mask
 
     def bbox_loss(self, x: Sequence[Tensor], sampling_results: list[SamplingResult]) -> dict[str, Any]:
         rois = bbox2roi([result.priors for result in sampling_results]).to(x[0].device)
