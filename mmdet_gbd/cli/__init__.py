@@ -8,9 +8,11 @@ import argparse
 import importlib
 import pkgutil
 import sys
+import traceback
 from collections.abc import Sequence
 
 from mmdet_gbd import GBDError, __version__
+from mmdet_gbd.errors import describe, own_message
 
 
 def _build_parser() -> argparse.ArgumentParser:
@@ -22,6 +24,7 @@ def _build_parser() -> argparse.ArgumentParser:
             module = importlib.import_module(f"{__name__}.{found.name}")
             command = commands.add_parser(found.name.replace("_", "-"), help=module.__doc__, description=module.__doc__)
             module.add_arguments(command)
+            command.add_argument("--traceback", action="store_true", help="show where an error came from")
             command.set_defaults(run=module.run)
     return parser
 
@@ -31,9 +34,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     args = _build_parser().parse_args(argv)
     try:
         return args.run(args) or 0
-    except (GBDError, OSError) as error:
-        # A loader worker's error arrives with the worker's traceback in front of the message.
-        message = str(error).rpartition(f"{type(error).__name__}: ")[2].strip()
+    except Exception as error:
+        if args.traceback:
+            traceback.print_exc()
+        if isinstance(error, GBDError | OSError):
+            message = own_message(error)
+        else:
+            message = describe(error) + ("" if args.traceback else ". Add --traceback to see where it came from.")
         print(f"error: {message}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
