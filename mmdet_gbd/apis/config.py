@@ -1,7 +1,6 @@
 """From what the user typed to a config."""
 
 import argparse
-import copy
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -9,8 +8,9 @@ from typing import Any
 from mmengine.config import Config, DictAction
 
 from mmdet_gbd import GBDError, register_all
+from mmdet_gbd.apis.option_keys import check_option_keys
+from mmdet_gbd.compat.config_files import LiteralConfig, read_config
 from mmdet_gbd.datasets import apply_data
-from mmdet_gbd.files import shipped_config
 from mmdet_gbd.proposals import apply_source
 from mmdet_gbd.proposals.stock_pipelines import supply_missing_proposals
 
@@ -36,7 +36,10 @@ def load_config(
         data: a COCO-JSON or VOC-XML folder to use instead of the config's data.
     """
     register_all()
-    cfg = copy.deepcopy(config) if isinstance(config, Config) else _read(str(config))
+    cfg = LiteralConfig.copy_of(config if isinstance(config, Config) else read_config(str(config)))
+    # `data` chooses how many metrics there are, and so which keys they have.
+    checked = {key: value for key, value in (options or {}).items() if data is None or "_evaluator" not in key}
+    check_option_keys(cfg, checked)
     if data is None:
         cfg.merge_from_dict(dict(options or {}))
     else:
@@ -44,13 +47,3 @@ def load_config(
     supply_missing_proposals(cfg)
     apply_source(cfg)
     return cfg
-
-
-def _read(name: str) -> Config:
-    path = Path(name) if Path(name).is_file() else shipped_config(name)
-    try:
-        return Config.fromfile(str(path))
-    except GBDError:
-        raise
-    except Exception as error:  # A config is a program, and can raise anything.
-        raise GBDError(f"{path}: cannot be read as a config: {type(error).__name__} ({error})") from error

@@ -2,22 +2,21 @@
 
 import functools
 import os
-from pathlib import Path
 
 import numpy as np
 import torch
 from mmdet.models import TwoStageDetector
 from mmdet.registry import MODELS
 from mmdet.utils import get_test_pipeline_cfg
-from mmengine.config import Config, ConfigDict
+from mmengine.config import ConfigDict
 from mmengine.dataset import Compose
 from mmengine.device import get_device
 from mmengine.model import revert_sync_batchnorm
 from mmengine.registry import DefaultScope
 
 from mmdet_gbd.compat.checkpoints import read_checkpoint, weights_of
+from mmdet_gbd.compat.config_files import read_config
 from mmdet_gbd.errors import GBDError
-from mmdet_gbd.files import shipped_config
 from mmdet_gbd.proposals.store import file_key
 
 
@@ -25,11 +24,10 @@ class RPNGenerator:
     """Calls give a BGR image's best `count` boxes. The network is built on the first one."""
 
     def __init__(self, config: str, checkpoint: str, count: int) -> None:
-        path = config if Path(config).is_file() else str(shipped_config(config))
+        cfg = read_config(config)
         try:
-            cfg = Config.fromfile(path)
             model, pipeline = cfg.model.to_dict(), get_test_pipeline_cfg(cfg)
-        except Exception as error:  # A config is a program, and can raise anything.
+        except Exception as error:  # Its entries can be anything.
             raise GBDError(f"{config}: not a config with a model and a test pipeline ({error}).") from error
         if not model.get("rpn_head"):
             raise GBDError(

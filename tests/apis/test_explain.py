@@ -1,3 +1,5 @@
+import dataclasses
+
 import numpy as np
 import pytest
 import torch
@@ -51,6 +53,12 @@ def test_a_block_without_gates(tiny):
     save_figure(told, "figure.svg")
     with open("figure.svg", encoding="utf-8") as figure:
         assert f"<!-- {CLASSES[1]} {told.score:.3f} -->" in figure.read()
+
+
+def test_a_name_that_looks_like_a_formula_is_drawn_as_text(tiny):
+    save_figure(dataclasses.replace(explain(tiny("faster").detector, "photo.png"), name="$x^$"), "figure.svg")
+    with open("figure.svg", encoding="utf-8") as figure:
+        assert "<!-- $x^$ " in figure.read()
 
 
 @pytest.mark.parametrize(
