@@ -5,11 +5,13 @@ import itertools
 import os
 import sys
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from mmdet_gbd.errors import GBDError
-from mmdet_gbd.files import atomic_write
+from mmdet_gbd.files import atomic_write, writing
+
+EARLIER = "earlier-"  # With a number, the subfolder that an earlier run moves to
 
 
 def check_output(path: str | Path, inputs: Iterable[str | Path] = ()) -> None:
@@ -38,3 +40,28 @@ def write_output(path: str | Path) -> Iterator[Path]:
 
     with atomic_write(path, when_whole=keep_earlier) as scratch:
         yield scratch
+
+
+def new_folder(parent: Path, prefix: str = "") -> Path:
+    """Make the next of `parent`'s numbered folders."""
+    with writing(parent):
+        parent.mkdir(exist_ok=True)
+        while True:
+            numbers = (name.removeprefix(prefix) for name in os.listdir(parent) if name.startswith(prefix))
+            last = max((int(number) for number in numbers if number.isdecimal()), default=0)
+            with suppress(FileExistsError):  # Another run was quicker.
+                (folder := parent / f"{prefix}{last + 1}").mkdir()
+                return folder
+
+
+def move_aside(folder: Path, paths: Iterable[Path]) -> Path | None:
+    """Move `paths`, which are under `folder`, to a new subfolder. It is returned, unless there was nothing to move."""
+    aside = None
+    for path in paths:
+        aside = aside or new_folder(folder, EARLIER)
+        with writing(target := aside / path.relative_to(folder)):
+            target.parent.mkdir(parents=True, exist_ok=True)
+            path.rename(target)
+        with suppress(OSError):  # It stops at the first folder that is not empty, `folder` at the latest.
+            os.removedirs(path.parent)
+    return aside

@@ -1,15 +1,12 @@
 """Training and testing with MMEngine's runner."""
 
-import copy
 from collections.abc import Sequence
-from contextlib import nullcontext
+from contextlib import ExitStack, nullcontext
 from pathlib import Path
 
 import torch
-from mmdet.registry import RUNNERS
 from mmengine.config import Config
 from mmengine.dist import barrier
-from mmengine.logging import print_log
 from mmengine.runner import Runner
 
 from mmdet_gbd.apis.combining import CombineHook, augment_test_data
@@ -17,14 +14,20 @@ from mmdet_gbd.apis.devices import choose_device, choose_precision
 from mmdet_gbd.apis.opening import announce
 from mmdet_gbd.apis.precision import configured_precision, train_in_precision
 from mmdet_gbd.apis.ranks import join_processes, on_first_rank, wait_for_all_ranks
+from mmdet_gbd.compat.checkpoints import require_checkpoint
+from mmdet_gbd.compat.config_files import LiteralConfig
 from mmdet_gbd.compat.cpu import default_device
 from mmdet_gbd.datasets import check_config, config_classes
 from mmdet_gbd.datasets.configs import type_name
 from mmdet_gbd.engine import FiniteLossHook, ThroughputHook
-from mmdet_gbd.engine.hooks import CheckpointMatchHook
+from mmdet_gbd.engine.channels import explaining_channels
+from mmdet_gbd.engine.class_rows import ClassRowsHook
+from mmdet_gbd.engine.hooks import CheckpointMatchHook, bare_model
 from mmdet_gbd.engine.loops import use_resumable_loop
-from mmdet_gbd.engine.resume import last_whole_checkpoint
+from mmdet_gbd.engine.resume import ResumeHook, last_whole_checkpoint
+from mmdet_gbd.engine.run_folder import RunFolder, RunFolderHook
 from mmdet_gbd.engine.run_outputs import DumpPredictions, check_predictions_file, stops_on_full_disk
+from mmdet_gbd.engine.runner import build_runner
 from mmdet_gbd.engine.shared_batch import SharedBatchHook
 from mmdet_gbd.errors import GBDError
 from mmdet_gbd.files import default_weights
@@ -37,7 +40,7 @@ from mmdet_gbd.proposals import prepare_proposals
 def train(
     cfg: Config, amp: bool = False, resume: str | None = None, auto_scale_lr: bool = False, device: str | None = None
 ) -> Runner:
-    """Check the data, make any missing proposals, and train.
+    """Check the data, make any missing proposals, and train. An earlier run in the work folder moves to a subfolder.
 
     Args:
         cfg: from `load_config`; its `work_dir` and `launcher` are used if set.
@@ -46,7 +49,7 @@ def train(
         auto_scale_lr: scale the learning rate by the batch size over the config's `base_batch_size`.
         device: such as `'cpu'` or `'cuda:1'`. By default a GPU, if there is one.
     """
-    cfg = _with_work_dir(cfg)
+    cfg = _own_copy(cfg)
     where = choose_device(device, need_gpu_to_work=True)
     if where.type == "mps":
         raise GBDError("--device mps: PyTorch gives wrong gradients for our pooling layers there. Train on the CPU.")
@@ -58,26 +61,29 @@ def train(
         cfg.auto_scale_lr.enable = True
     if cfg.get("resume"):
         resume = resume or cfg.get("load_from") or "auto"
-    checkpoint = last_whole_checkpoint(cfg.work_dir) if resume == "auto" else resume
-    cfg.resume = checkpoint is not None
-    if cfg.resume:
-        cfg.load_from = str(checkpoint)
-    elif resume:
-        print_log(f"{cfg.work_dir} has no checkpoint to resume from: starting afresh.", logger="current")
     saving = cfg.get("default_hooks", {}).get("checkpoint") or {}
     if saving.get("max_keep_ckpts") == 1:
         saving["max_keep_ckpts"] = 2  # MMEngine deletes before it writes, so with 1 a kill could leave none.
 
     use_resumable_loop(cfg)
     splits = ("train", "val") if cfg.get("val_cfg") is not None else ("train",)
-    with default_device(where):
-        runner = _build_runner(cfg, splits, where, configured_precision(cfg))
-        runner.register_hook(FiniteLossHook())
+    folder = RunFolder(cfg)
+    with default_device(where), ExitStack() as reservation:
+        join_processes(cfg, where)
+        on_first_rank(lambda: reservation.enter_context(folder.reserved()))
+        checkpoint = on_first_rank(lambda: last_whole_checkpoint(cfg.work_dir)) if resume == "auto" else resume
+        cfg.resume = checkpoint is not None
         if cfg.resume:
-            runner.register_hook(CheckpointMatchHook(config_classes(cfg, "train")))
+            cfg.load_from = str(checkpoint)
+        runner = _build_runner(cfg, splits, where, configured_precision(cfg))
+        classes = config_classes(cfg, "train")
+        runner.register_hook(CheckpointMatchHook(classes) if cfg.resume else ClassRowsHook(classes))
+        for hook in (FiniteLossHook(), ResumeHook(), RunFolderHook(folder)):
+            runner.register_hook(hook)
         if runner.distributed and type_name(cfg.train_dataloader.get("batch_sampler") or {}) == "SharedBatchSampler":
             _share_batch(runner)
-        runner.train()
+        with explaining_channels(bare_model(runner), cfg):
+            runner.train()
         barrier()
     return runner
 
@@ -105,15 +111,15 @@ def evaluate(
         average_with: the config and checkpoint of other models, which score this one's proposals too.
         device: such as `'cpu'` or `'cuda:1'`. By default a GPU, if there is one.
     """
-    cfg = _with_work_dir(cfg)
+    cfg = _own_copy(cfg)
     where = choose_device(device, need_gpu_to_work=True)
     precision = choose_precision(where, amp or bool((cfg.get("test_cfg") or {}).get("fp16")))
     mixed = precision != torch.float32
     if out is not None and not out.endswith((".pkl", ".pickle")):
         raise GBDError(f"{out}: the predictions file must end in .pkl.")
     checkpoint = default_weights(cfg.filename) if checkpoint is None else checkpoint
-    if "://" not in checkpoint and not Path(checkpoint).expanduser().is_file():
-        raise GBDError(f"{checkpoint}: no such checkpoint file.")
+    if "://" not in checkpoint:
+        require_checkpoint(checkpoint)
     if out is not None:
         check_predictions_file(out, cfg, checkpoint)
     cfg.load_from, cfg.resume = checkpoint, False
@@ -126,6 +132,7 @@ def evaluate(
         augment_test_data(cfg)
 
     with default_device(where):
+        join_processes(cfg, where)
         runner = _build_runner(cfg, ("test",), where, precision)
         runner.register_hook(CheckpointMatchHook(config_classes(cfg, "test")))
         runner.register_hook(CombineHook(cfg, tta, average_with))
@@ -139,24 +146,24 @@ def evaluate(
     return metrics
 
 
-def _with_work_dir(cfg: Config) -> Config:
-    cfg = copy.deepcopy(cfg)
+def _own_copy(cfg: Config) -> Config:
+    """A copy that has a work folder, and whose class names stay text in dumps and drawings."""
+    cfg = LiteralConfig.copy_of(cfg)
+    drawing = cfg.get("default_hooks", {}).get("visualization") or {}
+    if drawing.get("draw") and type_name(drawing) == "DetVisualizationHook":
+        drawing["type"] = "WholeDrawingsHook"
     cfg.work_dir = cfg.get("work_dir") or str(Path("work_dirs") / Path(cfg.filename or "run").stem)
     return cfg
 
 
 def _build_runner(cfg: Config, splits: tuple[str, ...], device: torch.device, precision: torch.dtype) -> Runner:
-    join_processes(cfg, device)
     announce(cfg, device, precision, training="train" in splits)
     table = on_first_rank(lambda: check_config(cfg, splits).table())
     recalls = prepare_proposals(cfg, splits)
     wait_for_all_ranks()
     if device.type == "cpu":
         keep_freed_memory()
-    try:
-        runner = RUNNERS.build(cfg) if "runner_type" in cfg else Runner.from_cfg(cfg)
-    except (TypeError, KeyError, AssertionError) as error:  # How MMEngine reports a misspelt name or argument
-        raise GBDError(f"{cfg.filename}: cannot be built: {type(error).__name__} ({error})") from error
+    runner = build_runner(cfg)
     keep_geometry_in_float32(runner.model)
     runner.logger.info("\n".join(["Data:", table, *recalls]))
     return runner

@@ -24,6 +24,7 @@ from mmdet_gbd.compat.pickles import DataUnpickler, data_globals
 from mmdet_gbd.downloads import fetched
 from mmdet_gbd.errors import GBDError
 from mmdet_gbd.files import WEIGHTS_SCHEME, atomic_write, shipped_weights
+from mmdet_gbd.outputs import EARLIER
 from mmdet_gbd.published import read_safetensors
 
 _STATISTICS = ("min", "max", "mean", "current")
@@ -55,6 +56,27 @@ def _check_archive(path: Path) -> None:
                     with archive.open(record) as content:
                         while content.read(2**20):
                             pass
+
+
+def is_whole(path: Path) -> bool:
+    """Whether a checkpoint in PyTorch's zip format was written to its end, and still passes its CRCs."""
+    try:
+        _check_archive(path)
+    except PermissionError:
+        raise
+    except Exception:  # Damage to the archive's own headers can raise anything.
+        return False
+    return zipfile.is_zipfile(path)
+
+
+def require_checkpoint(filename: str | Path) -> Path:
+    """The file of a local or shipped checkpoint."""
+    path = shipped_weights(str(filename)) if str(filename).startswith(WEIGHTS_SCHEME) else Path(filename).expanduser()
+    if not path.is_file():
+        moved = [str(one) for one in path.parent.glob(f"{EARLIER}*/*") if one.name == path.name]
+        hint = f" An earlier run's is now {' or '.join(sorted(moved))}" if moved else ""
+        raise GBDError(f"{filename}: no such checkpoint file.{hint}")
+    return path
 
 
 def _load(path: Path, map_location: Any) -> Any:
@@ -92,10 +114,7 @@ def _load_on_old_torch(path: Path, map_location: Any) -> Any:
 
 def read_checkpoint(filename: str | Path, map_location: Any = "cpu") -> dict[str, Any]:
     """Read a local or shipped checkpoint, or a state dict."""
-    path = shipped_weights(str(filename)) if str(filename).startswith(WEIGHTS_SCHEME) else Path(filename).expanduser()
-    if not path.is_file():
-        raise GBDError(f"{filename}: no such checkpoint file.")
-    return _read(path, str(filename), map_location)
+    return _read(require_checkpoint(filename), str(filename), map_location)
 
 
 def _read(path: Path, filename: str, map_location: Any) -> dict[str, Any]:

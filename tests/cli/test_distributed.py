@@ -84,7 +84,10 @@ def test_two_processes_share_an_odd_batch_check_the_data_once_and_learn_what_one
     )
     options = ["--auto-scale-lr", "--cfg-options", "train_dataloader.batch_size=3"]
     options += ["train_dataloader.dataset.pipeline.2.prob=0.0"]
+    Path("two").mkdir()
+    Path("two/epoch_1.pth").write_text("an earlier run's")
     assert launch("dist_train.sh", demo_config, 2, "--work-dir", "two", *options).count("checking the data") == 1
+    assert [path.read_text() for path in Path("two").glob("earlier-*/*")] == ["an earlier run's"]
     demo_config.write_text(demo_config.read_text().replace("'counting'", ""))
     assert cli("train", demo_config, "--work-dir", "one", "--device", "cpu", *options)[0] == 0
     one, two = (read_checkpoint(f"{folder}/epoch_1.pth") for folder in ("one", "two"))

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 import torch
 
+from mmdet_gbd import GBDError
 from mmdet_gbd.compat.checkpoints import read_checkpoint
 
 WORK = Path("work_dirs/tiny")
@@ -77,6 +78,8 @@ def test_a_non_finite_loss_names_the_images_and_saves_nothing(cli, demo_config):
         (["train", "tiny.py", "--cfg-options", "lr"], "expected KEY=VALUE"),
         (["train", "tiny.py", "--resume", "gone.pth"], "gone.pth: no such checkpoint"),
         (["train", "tiny.py", "--cfg-options", "model.roi_head.bbox_head.clases=3"], "clases"),
+        (["train", "tiny.py", "--cfg-options", "train_cfg.max_epoch=3"], "Did you mean train_cfg.max_epochs?"),
+        (["train", "tiny.py", "--cfg-options", "optim_wrapper.optimizer.speed=3"], "argument 'speed'"),
         (["test", "tiny.py", "gone.pth"], "gone.pth: no such checkpoint"),
         (["test", "tiny.py", "tiny.py"], "not a checkpoint"),
         (["test", "tiny.py", "tiny.py", "--out", "r.json"], "must end in .pkl"),
@@ -84,3 +87,28 @@ def test_a_non_finite_loss_names_the_images_and_saves_nothing(cli, demo_config):
 )
 def test_mistakes_print_one_message(arguments, message, cli, demo_config):
     assert message in one_line_error(cli(*arguments))
+
+
+def test_a_backbone_that_does_not_fit_the_neck(cli, demo_config):
+    with demo_config.open("a") as file:
+        file.write("model = dict(neck=dict(type='FPN', in_channels=[32], out_channels=64, num_outs=1))\n")
+    message = one_line_error(cli("train", demo_config, "--cfg-options", "proposals.count=10"))
+    assert "tiny.py: model.neck.in_channels is [32], but the backbone gives maps of [64] channels" in message
+
+
+@pytest.mark.parametrize(
+    ("error", "line"),
+    [
+        (GBDError("a.json: empty."), "error: a.json: empty."),
+        (ValueError("two\nlines"), "error: ValueError (two lines)"),
+        (AssertionError(), "error: AssertionError (`raise error` in "),
+    ],
+)
+def test_the_traceback_is_shown_only_on_request(error, line, cli, monkeypatch):
+    def fail(args):
+        raise error
+
+    monkeypatch.setattr("mmdet_gbd.cli.train.run", fail)
+    assert one_line_error(cli("train", "any.py")).startswith(line)
+    status, _, err = cli("train", "any.py", "--traceback")
+    assert (status, "Traceback" in err, err.splitlines()[-1].startswith(line)) == (1, True, True)

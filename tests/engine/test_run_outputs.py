@@ -6,8 +6,12 @@ import mmengine
 import pytest
 import torch
 from mmdet.registry import MODELS
+from mmengine.config import Config
+from mmengine.visualization import LocalVisBackend
 
+from mmdet_gbd import GBDError
 from mmdet_gbd.apis.config import load_config
+from mmdet_gbd.engine.run_outputs import stops_on_full_disk
 from tests.faults import room_for
 
 
@@ -15,8 +19,21 @@ def test_a_full_disk_stops_training_with_one_message(cli, demo_config, monkeypat
     monkeypatch.setattr(logging, "raiseExceptions", True)
     with room_for(12_000):  # The log is longer.
         status, _, err = cli("train", demo_config, "--work-dir", "run", "--cfg-options", "proposals.count=10")
-    assert (status, err.splitlines()[-1]) == (1, "error: run: cannot be written: File too large.")
+    (log,) = Path("run").resolve().glob("*/*.log")
+    assert (status, err.splitlines()[-1]) == (1, f"error: {log}: cannot be written: File too large.")
     assert "Traceback" not in err and logging.raiseExceptions
+
+
+@pytest.mark.parametrize("name", ["config.py", "scalars.json"])
+def test_a_full_disk_names_the_file_that_mmengine_was_writing(name, tmp_path):
+    @stops_on_full_disk
+    def run(cfg):
+        backend = LocalVisBackend(str(tmp_path))
+        backend.add_config(cfg) if name == "config.py" else backend.add_scalar("loss", 0.25)
+
+    with pytest.raises(GBDError) as raised, room_for(4):
+        run(Config(dict(work_dir="run")))
+    assert str(raised.value) == f"{tmp_path / name}: cannot be written: File too large."
 
 
 @pytest.fixture
@@ -57,3 +74,19 @@ def test_predictions_never_replace_the_proposals(score):
     entry = f"test_dataloader.dataset.proposal_file={Path(proposals).resolve()}"
     status, _, err = score("--out", proposals, "--cfg-options", entry)
     assert status == 1 and "val.pkl, which would be lost" in err
+
+
+def test_class_names_stay_text_in_drawings_and_in_the_dumped_config(cli, demo_config):
+    names = {"rabbit ears": "$x^$", "costume ears": "{{$HOME:x}}{{_base_.x}}"}
+    for path in Path("work_dirs/demo/data").glob("*.json"):
+        coco = mmengine.load(path)
+        mmengine.dump(coco | {"categories": [one | {"name": names[one["name"]]} for one in coco["categories"]]}, path)
+    options = ["--data", "work_dirs/demo/data", "--cfg-options", "proposals.count=10", "min_epoch_images=0"]
+    drawn = ["default_hooks.visualization.draw=True", "default_hooks.visualization.interval=1"]
+    status, _, err = cli("train", demo_config, *options, *drawn)
+    assert status == 0, err
+    assert list(Path("work_dirs/tiny").glob("*/vis_data/vis_image/*.png"))
+    assert set(Config.fromfile("work_dirs/tiny/tiny.py").test_dataloader.dataset.metainfo.classes) == {*names.values()}
+    shown = Path("shown").resolve()
+    status, _, err = cli("test", "work_dirs/tiny/tiny.py", "work_dirs/tiny/epoch_1.pth", "--show-dir", shown)
+    assert (status, len(os.listdir(shown))) == (0, 5), err
