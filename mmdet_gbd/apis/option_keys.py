@@ -19,7 +19,7 @@ from mmdet_gbd.errors import GBDError
 
 _Path = tuple[str, ...]
 
-# Entries without a `type`, by the end of their dotted key: what takes their keys as arguments, or the keys themselves
+# Entries that need no `type`, and the classes that take their keys as arguments
 _ARGUMENTS_OF: dict[str, tuple[type, ...]] = {
     "": (Runner,),
     "train_cfg": (EpochBasedTrainLoop, IterBasedTrainLoop),
@@ -28,6 +28,7 @@ _ARGUMENTS_OF: dict[str, tuple[type, ...]] = {
     **dict.fromkeys(("train_dataloader", "val_dataloader", "test_dataloader"), (DataLoader,)),
 }
 _PROPOSING = "nms nms_pre max_per_img min_bbox_size"
+# Keys that are nobody's arguments, by the end of their entry's dotted key. A new top-level setting must be listed.
 _SETTINGS = {
     "": "proposals tta tta_model tta_pipeline min_epoch_images custom_imports runner_type model_wrapper_cfg sync_bn "
     "find_unused_parameters detect_anomalous_params compile activation_checkpointing efficient_conv_bn_eval gpu_ids",
@@ -59,12 +60,15 @@ def check_option_keys(cfg: Config, options: Mapping[str, Any]) -> None:
         parts = tuple(key.split("."))
         for depth, part in enumerate(parts):
             path, above = parts[:depth], ".".join(parts[:depth])
+            if options.get(f"{above}._delete_"):
+                node = {}
             if isinstance(node, list):
                 if not part.isdecimal() or int(part) >= len(node):
                     raise GBDError(f"--cfg-options {key}: {above} is a list of {len(node)}, so it takes an index.")
                 node = node[int(part)]
             elif not isinstance(node, Mapping | Config):
-                raise GBDError(f"--cfg-options {key}: {above} is {node!r:.60}, which has no keys.")
+                hint = f" To replace it, add {above}._delete_=True." if node is None else ""
+                raise GBDError(f"--cfg-options {key}: {above} is {node!r:.60}, which has no keys.{hint}")
             elif part in node:
                 node = node[part]
             else:

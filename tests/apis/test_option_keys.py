@@ -68,3 +68,10 @@ def test_a_key_that_the_config_does_not_spell_out_is_taken(options, cfg):
 
 def test_a_config_that_imports_its_own_code_takes_keys_of_its_own(cfg):
     assert load_config(load_config(cfg, {"custom_imports.imports": ["json"]}), {"for_my_hook": 1}).for_my_hook == 1
+
+
+def test_an_entry_that_is_none_can_be_replaced(cfg):
+    bare, key = load_config(cfg, {"model.roi_head.screen": None}), "model.roi_head.screen"
+    with pytest.raises(GBDError, match=f"add {key}._delete_=True"):
+        load_config(bare, {f"{key}.channels": 8})
+    assert load_config(bare, {f"{key}._delete_": True, f"{key}.channels": 8}).model.roi_head.screen == {"channels": 8}
