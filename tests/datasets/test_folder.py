@@ -129,7 +129,8 @@ def pets(files, tmp_path):
 
 @pytest.mark.parametrize(("name", "heads"), [("voc", 1), ("coco", 1), ("cascade mask", 4), ("fast", 1), ("yolox", 1)])
 def test_any_config_and_its_dump(stock, pets, tmp_path, name, heads):
-    before, cfg = stock(name), stock(name, pets)
+    no_file = {"train_dataloader.dataset.proposal_file": None} if name == "fast" else None
+    before, cfg = stock(name, options=no_file), stock(name, pets)
     assert cfg.filename == before.filename
     assert cfg.pretty_text.count("num_classes=2") == cfg.pretty_text.count("num_classes=") == heads
     (old, *_), (new,) = (leaf_datasets(one, "train") for one in (before, cfg))
