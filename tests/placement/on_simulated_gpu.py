@@ -129,5 +129,5 @@ def test_gradients_are_the_cpus():
 def test_a_planted_cpu_tensor_is_caught(cli, monkeypatch):
     pool = RoIPool.forward
     monkeypatch.setattr(RoIPool, "forward", lambda self, maps, rois: pool(self, maps, rois + torch.zeros(5)))
-    with pytest.raises(RuntimeError, match=r"shape \(5,\) on the CPU"):
-        cli("train", one_step_config("fast"))
+    status, _, err = cli("train", one_step_config("fast"))
+    assert status == 1 and "shape (5,) on the CPU" in err
