@@ -2,11 +2,11 @@
 
 import mmdet_gbd.compat.ready  # noqa: F401
 from mmdet_gbd.compat.cpu import CpuAmpOptimWrapper, CpuDistributedDataParallel
+from mmdet_gbd.engine.drawings import WholeDrawingsHook
 from mmdet_gbd.engine.feature_cache import FeatureCacheHook
 from mmdet_gbd.engine.freezing import TrainOnlyHook
 from mmdet_gbd.engine.hooks import FiniteLossHook, ThroughputHook, verify_checkpoint
 from mmdet_gbd.engine.loops import ResumableIterLoop
-from mmdet_gbd.engine.run_outputs import WholeDrawingsHook
 from mmdet_gbd.engine.shared_batch import SharedBatchSampler
 
 __all__ = [

@@ -1,25 +1,18 @@
-"""What a run writes besides its checkpoints: logs, predictions and drawings."""
+"""What a run writes besides its checkpoints: logs and predictions."""
 
 import functools
 import io
 import logging
 import sys
-import tempfile
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
-import matplotlib
 import mmengine
-from mmdet.engine.hooks import DetVisualizationHook
 from mmdet.evaluation import DumpDetResults
-from mmdet.registry import HOOKS
-from mmdet.structures import DetDataSample
 from mmengine.config import Config
-from mmengine.dist import is_main_process
-from mmengine.runner import Runner
 
 from mmdet_gbd.datasets.configs import leaf_datasets
 from mmdet_gbd.files import naming_full_disk
@@ -27,7 +20,6 @@ from mmdet_gbd.outputs import check_output, write_output
 
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
-_PLAIN_TEXT: Any = {"text.parse_math": False}
 
 
 class _LogFile(logging.FileHandler):
@@ -105,34 +97,3 @@ class DumpPredictions(DumpDetResults):
             mmengine.dump(results, file, file_format="pkl")
         mmengine.print_log(f"Wrote {self.out_file_path}.", "current")
         return {}
-
-
-@HOOKS.register_module()
-class WholeDrawingsHook(DetVisualizationHook):
-    """Each test drawing is whole or absent. It has its picture's name, so it must not take that picture's place.
-
-    Class names are drawn as they are spelt, where Matplotlib would take `$...$` for a formula.
-    """
-
-    test_out_dir: str | None
-
-    @matplotlib.rc_context(_PLAIN_TEXT)
-    def after_val_iter(self, *args: Any, **kwargs: Any) -> None:
-        super().after_val_iter(*args, **kwargs)
-
-    @matplotlib.rc_context(_PLAIN_TEXT)
-    def after_test_iter(
-        self, runner: Runner, batch_idx: int, data_batch: dict[str, Any], outputs: Sequence[DetDataSample]
-    ) -> None:
-        if (given := self.test_out_dir) is None or not self.draw or not is_main_process():  # No other draws.
-            return super().after_test_iter(runner, batch_idx, data_batch, outputs)
-        for sample in outputs:
-            target = Path(runner.work_dir, runner.timestamp, given, Path(sample.img_path).name)
-            check_output(target, [sample.img_path])
-            with write_output(target) as scratch, tempfile.TemporaryDirectory(prefix=".", dir=target.parent) as folder:
-                self.test_out_dir = folder
-                try:
-                    super().after_test_iter(runner, batch_idx, data_batch, [sample])
-                finally:
-                    self.test_out_dir = given
-                Path(folder, target.name).replace(scratch)

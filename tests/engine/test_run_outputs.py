@@ -3,11 +3,13 @@ import os
 from pathlib import Path
 
 import mmengine
+import numpy as np
 import pytest
 import torch
 from mmdet.registry import MODELS
 from mmengine.config import Config
 from mmengine.visualization import LocalVisBackend
+from PIL import Image
 
 from mmdet_gbd import GBDError
 from mmdet_gbd.apis.config import load_config
@@ -55,7 +57,7 @@ def test_earlier_predictions_and_drawings_are_kept(score):
 
 
 def test_a_process_that_does_not_draw_leaves_nothing(score, monkeypatch):
-    monkeypatch.setattr("mmdet_gbd.engine.run_outputs.is_main_process", lambda: False)
+    monkeypatch.setattr("mmdet_gbd.engine.drawings.is_main_process", lambda: False)
     monkeypatch.setattr("mmdet.visualization.DetLocalVisualizer.add_datasample", lambda *_, **__: None)
     assert score("--show-dir", Path("shown").resolve())[0] == 0
     assert not list(Path().glob("shown/*"))
@@ -90,3 +92,16 @@ def test_class_names_stay_text_in_drawings_and_in_the_dumped_config(cli, demo_co
     shown = Path("shown").resolve()
     status, _, err = cli("test", "work_dirs/tiny/tiny.py", "work_dirs/tiny/epoch_1.pth", "--show-dir", shown)
     assert (status, len(os.listdir(shown))) == (0, 5), err
+
+
+def test_drawings_show_deep_and_phone_pictures_as_the_model_saw_them(score):
+    pytest.importorskip("pillow_heif").register_heif_opener()
+    folder, labels = Path("work_dirs/demo/data/val"), Path("work_dirs/demo/data/val.json")
+    grey, colour = Image.open(folder / "0001.png").convert("L"), Image.open(folder / "0002.png")
+    Image.fromarray(np.asarray(grey, np.uint16) * 16).save(folder / "0001.png")
+    colour.save(folder / "0002.heic")
+    labels.write_text(labels.read_text().replace("0002.png", "0002.heic"))
+    status, _, err = score("--show-dir", Path("shown").resolve())
+    assert status == 0, err
+    for name, original in (("0001.png", grey), ("0002.heic.jpg", colour)):
+        assert np.median(Image.open(f"shown/{name}")) == pytest.approx(np.median(original), abs=10)
