@@ -18,6 +18,7 @@ from mmdet_gbd.errors import GBDError
 if TYPE_CHECKING:
     from mmdet_gbd.datasets.tiff import Tiff
 
+DECODER_REVISION = 1  # In the caches' names: raise it when `read_image` gives other pixels, or refuses other files.
 MAX_PIXELS = 150_000_000
 MAX_BOXES = 20_000
 IMAGE_SUFFIXES = (

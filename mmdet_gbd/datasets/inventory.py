@@ -16,11 +16,10 @@ from joblib import cpu_count
 from PIL import Image
 from tqdm import tqdm
 
-from mmdet_gbd.datasets.images import read_image
+from mmdet_gbd.datasets.images import DECODER_REVISION, read_image
 from mmdet_gbd.errors import GBDError
 from mmdet_gbd.files import atomic_write, cache_dir
 
-_REVISION = 1  # Raise it when `read_image` gives other pixels, or refuses other files.
 _THUMBNAIL_SIDE = 12
 _MAX_THREADS = 8
 _ROW = np.dtype(
@@ -92,7 +91,9 @@ def _stamp(path: str) -> int:
 
 
 def _cache_file(folder: str) -> Path:
-    return cache_dir("pictures") / xxhash.xxh3_128_hexdigest(os.fsencode(os.path.abspath(folder)), seed=_REVISION)
+    return cache_dir("pictures") / xxhash.xxh3_128_hexdigest(
+        os.fsencode(os.path.abspath(folder)), seed=DECODER_REVISION
+    )
 
 
 def _load(folder: str) -> dict[int, tuple]:

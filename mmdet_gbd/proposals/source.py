@@ -19,7 +19,7 @@ from torch import Generator
 from torch.utils.data import DataLoader
 from tqdm import tqdm
 
-from mmdet_gbd.datasets.images import read_image
+from mmdet_gbd.datasets.images import DECODER_REVISION, read_image
 from mmdet_gbd.errors import GBDError
 from mmdet_gbd.files import cache_dir
 from mmdet_gbd.proposals import search
@@ -86,7 +86,7 @@ class ProposalSource:
                 search.selective_search, size=settings.size, max_proposals=settings.count
             )
             identity = [search.REVISION, settings.size, settings.count]
-        name = f"{settings.method or 'store'}-{digest([identity, settings.ignore_orientation])}"
+        name = f"{settings.method or 'store'}-{digest([identity, DECODER_REVISION, settings.ignore_orientation])}"
         self.cache = cache_dir("proposals") / name
         self._latest: tuple[Any, np.ndarray] | None = None
         self._open()
