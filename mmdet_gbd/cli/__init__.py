@@ -6,6 +6,7 @@ They import the heavy packages inside `run`, so that `--help` answers at once.
 
 import argparse
 import importlib
+import io
 import pkgutil
 import sys
 import traceback
@@ -32,6 +33,8 @@ def _build_parser() -> argparse.ArgumentParser:
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one subcommand and return the exit status."""
     args = _build_parser().parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Redirected on Windows, it cannot hold every class name.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         return args.run(args) or 0
     except Exception as error:

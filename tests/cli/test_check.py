@@ -1,9 +1,12 @@
+import io
 import json
 import re
 import shlex
 from pathlib import Path
 
 import pytest
+
+from mmdet_gbd.cli import main
 
 PAGE = (Path(__file__).parents[2] / "docs" / "own-data.md").read_text()
 
@@ -60,3 +63,11 @@ def test_the_manuals_train_test_and_detect(cli, real_data, tmp_path, monkeypatch
     assert [status for status, _, _ in runs] == [0, 0, 0], runs[-1][2]
     assert "Platelets" in runs[1][1] and "pascal_voc/AP50" in runs[1][1]
     assert (tmp_path / "out/predictions.json").is_file()
+
+
+def test_a_class_name_that_the_console_cannot_hold_is_escaped(demo_config, monkeypatch):
+    for labels in Path("work_dirs/demo/data").glob("*.json"):
+        labels.write_text(labels.read_text().replace("rabbit", "\\u5154"))
+    monkeypatch.setattr("sys.stdout", console := io.TextIOWrapper(io.BytesIO(), "cp1252", write_through=True))
+    assert main(["check", str(demo_config), "--data", "work_dirs/demo/data"]) == 0
+    assert rb"\u5154 ears" in console.buffer.getvalue()
