@@ -10,7 +10,7 @@ from mmdet_gbd.compat.extension import supply_missing_extension
 from mmdet_gbd.errors import GBDError
 from mmdet_gbd.files import shipped_config
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = ["GBDError", "config_path", "register_all"]
 
 supply_missing_extension()

@@ -33,7 +33,7 @@ def load_config(
     Args:
         config: a file, a shipped config's bare name, or a loaded config, which is copied.
         options: overrides by dotted key. They win over what `data` chooses.
-        data: a COCO-JSON or VOC-XML folder to use instead of the config's data.
+        data: a COCO, VOC, YOLO or LabelMe folder to use instead of the config's data.
     """
     register_all()
     cfg = LiteralConfig.copy_of(config if isinstance(config, Config) else read_config(str(config)))
