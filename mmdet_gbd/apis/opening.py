@@ -5,6 +5,7 @@ from mmengine.config import Config
 from mmengine.dist import is_main_process
 
 from mmdet_gbd.apis.devices import device_name, precision_name
+from mmdet_gbd.proposals.prepare import find_steps
 
 _PAPER_WIDTH = 608
 
@@ -13,15 +14,15 @@ def announce(cfg: Config, device: torch.device, precision: torch.dtype, training
     """Say what the run is on, before the check and the proposals, which can take hours."""
     if not is_main_process():
         return
-    print(
-        f"{'Training' if training else 'Testing'} on {device_name(device)}, in {precision_name(precision)}.", flush=True
-    )
-    head = (cfg.get("model") or {}).get("roi_head", {}).get("bbox_head")
-    if training and device.type == "cpu" and isinstance(head, dict) and head.get("block"):
-        width = head["block"].get("inner_channels") or (_PAPER_WIDTH if head.get("stem") else head["in_channels"])
-        if width >= _PAPER_WIDTH:
-            print(
-                "A block of the paper's width needs a GPU: on two CPU cores a step can take over two minutes and 11 GB "
-                "of memory. fast_rcnn_gbd_r18_voc07 is the same detector at a size that suits a CPU.",
-                flush=True,
-            )
+    lines = [f"{'Training' if training else 'Testing'} on {device_name(device)}, in {precision_name(precision)}."]
+    if training and device.type == "cpu" and any(map(_has_wide_block, find_steps(cfg.get("model"), "GBDBBoxHead"))):
+        lines.append(
+            "A block of the paper's width needs a GPU: on two CPU cores a step can take over two minutes and 11 GB "
+            "of memory. fast_rcnn_gbd_r18_voc07 is the same detector at a size that suits a CPU."
+        )
+    print(*lines, sep="\n", flush=True)
+
+
+def _has_wide_block(head: dict) -> bool:
+    given = _PAPER_WIDTH if head.get("stem") else head.get("in_channels", 0)
+    return bool(head.get("block")) and (head["block"].get("inner_channels") or given) >= _PAPER_WIDTH
