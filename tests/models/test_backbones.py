@@ -103,7 +103,7 @@ class AveragePools(TorchDispatchMode):
         return function(*args, **(kwargs or {}))
 
 
-@pytest.mark.parametrize("build", [lambda: BNInception(last="5b"), lambda: TimmBackbone("resnest14d", (4,))])
+@pytest.mark.parametrize("build", [lambda: BNInception(last="5b"), lambda: TimmBackbone("inception_v3", (2,))])
 def test_no_padded_average_pool_runs_channels_last(build):
     (features,) = build()(torch.randn(2, 3, 96, 96))
     with AveragePools() as pools:
