@@ -2,9 +2,7 @@
 model = dict(
     type="FastRCNN",
     init_cfg=dict(type="BackboneWeightsInHead"),
-    data_preprocessor=dict(
-        type="DetDataPreprocessor", mean=[104, 117, 128], std=[1, 1, 1], pad_size_divisor=32, non_blocking=True
-    ),
+    data_preprocessor=dict(type="DetDataPreprocessor", mean=[104, 117, 128], std=[1, 1, 1], pad_size_divisor=32),
     backbone=dict(
         type="BNInception", last="4d", init_cfg=dict(type="Pretrained", checkpoint="open-mmlab://bninception_caffe")
     ),

@@ -5,9 +5,8 @@ from typing import Any
 
 import torch
 from mmdet.models.roi_heads import StandardRoIHead
-from mmdet.models.task_modules import RandomSampler, SamplingResult
+from mmdet.models.task_modules import SamplingResult
 from mmdet.registry import MODELS
-from mmdet.structures import SampleList
 from mmdet.structures.bbox import bbox2roi
 from mmdet.utils import ConfigType, InstanceList, OptConfigType
 from torch import Tensor
@@ -15,8 +14,6 @@ from torch import Tensor
 from mmdet_gbd.models.roi_heads.objectness import proposal_weights, weigh
 from mmdet_gbd.models.roi_heads.screening import Prediction, predict_in_slices, refine, screen_threshold
 from mmdet_gbd.models.roi_heads.side_head import SideHead
-
-_MOST_OBJECTS_ON_CPU = 100
 
 
 @MODELS.register_module()
@@ -40,25 +37,13 @@ class GBDRoIHead(StandardRoIHead):
         self.bbox_roi_extractor = MODELS.build(bbox_roi_extractor)
         self.bbox_head = MODELS.build(bbox_head, default_args={"num_contexts": self.bbox_roi_extractor.num_contexts})
 
-    def loss(
-        self, x: Sequence[Tensor], rpn_results_list: InstanceList, batch_data_samples: SampleList
-    ) -> dict[str, Tensor]:
-        if x[0].is_cuda and self._can_sample_on_cpu(batch_data_samples):
-            # Choosing an image's regions is a hundred tiny operations, and on a GPU twenty of them wait for a result.
-            rpn_results_list, batch_data_samples = (
-                [one.to("cpu", non_blocking=True) for one in many] for many in (rpn_results_list, batch_data_samples)
-            )
-            torch.cuda.synchronize(x[0].device)
+    def loss(self, x: Sequence[Tensor], rpn_results_list: InstanceList, *args: Any) -> dict[str, Tensor]:
         # `StandardRoIHead` takes the boxes out of the proposals that it is given.
-        return super().loss(x, [proposals.clone() for proposals in rpn_results_list], batch_data_samples)
-
-    def _can_sample_on_cpu(self, samples: SampleList) -> bool:
-        few = all(len(sample.gt_instances) <= _MOST_OBJECTS_ON_CPU for sample in samples)
-        return few and isinstance(self.bbox_sampler, RandomSampler) and not self.with_mask
+        return super().loss(x, [proposals.clone() for proposals in rpn_results_list], *args)
 
     def bbox_loss(self, x: Sequence[Tensor], sampling_results: list[SamplingResult]) -> dict[str, Any]:
-        rois = bbox2roi([result.priors for result in sampling_results]).to(x[0].device)
-        targets = [one.to(rois.device) for one in self.bbox_head.get_targets(sampling_results, self.train_cfg)]
+        rois = bbox2roi([result.priors for result in sampling_results])
+        targets = self.bbox_head.get_targets(sampling_results, self.train_cfg)
         contexts = self.bbox_roi_extractor(x, rois)
         losses = self.bbox_head.loss(*self.bbox_head(contexts), rois, *targets)
         if self.screen is not None:

@@ -17,7 +17,6 @@ Prediction = tuple[Tensor, Tensor]
 DEFAULT_SCREEN_THR = 0.2
 _POOLED_ELEMENTS_ON_CPU = 48_000_000
 _POOLED_ELEMENTS_ON_GPU = 128_000_000
-_REGIONS_STEP_ON_GPU = 16
 _FEWEST_CHANNELS = 16  # Crops of pixels have only 3, but the first layer makes them this many times their area.
 
 
@@ -53,7 +52,5 @@ def refine(cheap: Prediction, threshold: float, costly: Callable[[Tensor], Predi
     chosen = (1 - logits.softmax(dim=1)[:, -1] >= threshold).nonzero()[:, 0]
     if not len(chosen):
         return logits, deltas
-    # cuDNN plans each convolution anew for each number of regions, so a GPU is given only a few different numbers.
-    filler = chosen[:1].expand(-len(chosen) % _REGIONS_STEP_ON_GPU if chosen.is_cuda else 0)
-    better_logits, better_deltas = (values[: len(chosen)] for values in costly(torch.cat([chosen, filler])))
+    better_logits, better_deltas = costly(chosen)
     return logits.index_copy(0, chosen, better_logits), deltas.index_copy(0, chosen, better_deltas)
