@@ -12,6 +12,7 @@ from mmengine.runner import Runner
 from torch.utils.data import BatchSampler, DataLoader
 
 from mmdet_gbd import GBDError
+from mmdet_gbd.datasets import loading
 from mmdet_gbd.engine.batches import batches_from
 from mmdet_gbd.engine.loops import use_resumable_loop
 from mmdet_gbd.engine.shared_batch import SharedBatchSampler
@@ -160,16 +161,14 @@ def test_other_loops_stay(loop):
 
 
 def test_train_resumes_a_plain_iteration_based_config_without_reloading(cli, demo_config, monkeypatch):
-    from mmcv.transforms import LoadImageFromFile
-
     with demo_config.open("a") as file:
         file.write(
             "train_cfg = dict(_delete_=True, type='IterBasedTrainLoop', max_iters=4, val_interval=3)\n"
             "default_hooks = dict(checkpoint=dict(by_epoch=False, interval=3))\n"
             "log_processor = dict(by_epoch=False)\n"
         )
-    loaded, load = [], LoadImageFromFile.transform
-    monkeypatch.setattr(LoadImageFromFile, "transform", lambda *args: loaded.append(args[1]["img_path"]) or load(*args))
+    loaded, read = [], loading.read_image
+    monkeypatch.setattr(loading, "read_image", lambda path, upright: loaded.append(path) or read(path, upright=upright))
 
     def train(*arguments):
         loaded.clear()
