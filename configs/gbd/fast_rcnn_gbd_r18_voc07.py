@@ -4,6 +4,6 @@ _base_ = "fast_rcnn_r18_voc07.py"
 model = dict(
     roi_head=dict(
         bbox_roi_extractor=dict(paddings=(-0.2, 0.2, 0.8, 1.7)),
-        bbox_head=dict(block=dict(type="GatedBiDirectionalNeck", inner_channels=128, shortcut=0.5)),
+        bbox_head=dict(block=dict(type="GatedBiDirectionalNeck", inner_channels=64, shortcut=0.5)),
     )
 )

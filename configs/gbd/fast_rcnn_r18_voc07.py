@@ -28,14 +28,13 @@ model = dict(
         screen=dict(channels=64, widths=(256, 256)),
     ),
     train_cfg=dict(rcnn=dict(sampler=dict(num=32))),
-    test_cfg=dict(rcnn=dict(screen_thr=0.1)),
 )
 
 train_dataloader = dict(batch_size=8, num_workers=2)
 optim_wrapper = dict(
-    optimizer=dict(lr=1e-4),
+    optimizer=dict(lr=1.5e-4),
     # These layers start from nothing.
-    paramwise_cfg=dict(custom_keys=dict(screen=dict(lr_mult=10), fc_=dict(lr_mult=5), block=dict(lr_mult=1))),
+    paramwise_cfg=dict(custom_keys=dict(screen=dict(lr_mult=10), fc_=dict(lr_mult=5), block=dict(lr_mult=5))),
 )
 auto_scale_lr = dict(base_batch_size=8)
 val_evaluator = test_evaluator = dict(iou_thrs=[0.5, 0.55, 0.6, 0.65, 0.7, 0.75, 0.8, 0.85, 0.9, 0.95])
