@@ -65,7 +65,7 @@ def cli(capsys):
 
 @pytest.fixture
 def fast_bfloat16():
-    from mmdet_gbd.apis.devices import choose_device, choose_precision
+    from mmdet_gbd.engine.devices import choose_device, choose_precision
 
     if choose_precision(choose_device(), amp=True) != torch.bfloat16:
         pytest.skip("this device has no bfloat16")

@@ -3,8 +3,8 @@ import torch
 from mmdet.registry import MODELS
 from mmengine.optim import build_optim_wrapper
 
-from mmdet_gbd.apis.benchmark.workloads import random_batch
 from mmdet_gbd.apis.config import load_config
+from mmdet_gbd.benchmark.workloads import random_batch
 from mmdet_gbd.files import CONFIG_ROOT
 from tools.gpu_check.gradients import scaled_down
 

@@ -8,7 +8,7 @@ import torch
 from mmdet.registry import MODELS
 from mmengine.registry import init_default_scope
 
-from mmdet_gbd.apis.benchmark.workloads import random_batch
+from mmdet_gbd.benchmark.workloads import random_batch
 from mmdet_gbd.cli._options import add_config_arguments, config_from
 
 

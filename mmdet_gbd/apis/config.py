@@ -8,9 +8,9 @@ from typing import Any
 from mmengine.config import Config, DictAction
 
 from mmdet_gbd import GBDError, register_all
-from mmdet_gbd.apis.option_keys import check_option_keys
 from mmdet_gbd.compat.config_files import LiteralConfig, read_config
 from mmdet_gbd.datasets import apply_data
+from mmdet_gbd.engine.option_keys import check_option_keys
 from mmdet_gbd.proposals import apply_source
 from mmdet_gbd.proposals.stock_pipelines import supply_missing_proposals
 

@@ -13,15 +13,15 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
-from mmdet_gbd.apis.drawing import draw_detections
 from mmdet_gbd.apis.inference import DEFAULT_SCORE_THR, Detections, Detector, check_threshold
-from mmdet_gbd.apis.inputs import Inputs
-from mmdet_gbd.apis.media import Video, is_video, video_writer, write_jpeg
-from mmdet_gbd.apis.out_dir import PREDICTIONS, DrawingNames, set_earlier_run_aside
-from mmdet_gbd.apis.predictions import PredictionsFile
 from mmdet_gbd.datasets.images import read_image
 from mmdet_gbd.errors import GBDError
 from mmdet_gbd.files import DiskFullError, writing
+from mmdet_gbd.inference.drawing import draw_detections
+from mmdet_gbd.inference.inputs import Inputs
+from mmdet_gbd.inference.media import Video, is_video, video_writer, write_jpeg
+from mmdet_gbd.inference.out_dir import PREDICTIONS, DrawingNames, set_earlier_run_aside
+from mmdet_gbd.inference.predictions import PredictionsFile
 from mmdet_gbd.outputs import new_folder
 
 _Results = Generator[list[dict[str, Any]], None, None]  # the entries of a picture, or of each frame in turn

@@ -16,9 +16,9 @@ from mmdet.structures import DetDataSample
 from torch import Tensor, nn
 
 from mmdet_gbd.apis.inference import Detector, Picture, as_pixels, frame_of, path_of
-from mmdet_gbd.apis.regions import score_regions, unscreened_head
 from mmdet_gbd.datasets.report import abridged
 from mmdet_gbd.errors import GBDError
+from mmdet_gbd.inference.box_scoring import score_regions, unscreened_head
 from mmdet_gbd.models import MultiContextRoIExtractor
 from mmdet_gbd.models.roi_heads.objectness import proposal_weights, weigh
 from mmdet_gbd.models.score_average import proposals_of

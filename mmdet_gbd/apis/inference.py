@@ -22,13 +22,13 @@ from mmengine.registry import DefaultScope
 from torch import Tensor, nn
 
 from mmdet_gbd.apis.config import load_config
-from mmdet_gbd.apis.devices import choose_device, choose_precision
-from mmdet_gbd.apis.loading import load_model
-from mmdet_gbd.apis.regions import clip_boxes, score_regions, unscreened_head
+from mmdet_gbd.checkpoints.loading import load_model
 from mmdet_gbd.datasets.configs import type_name
 from mmdet_gbd.datasets.images import MAX_PIXELS, read_image
+from mmdet_gbd.engine.devices import choose_device, choose_precision
 from mmdet_gbd.errors import GBDError
 from mmdet_gbd.files import DEFAULT_DETECTOR, default_weights
+from mmdet_gbd.inference.box_scoring import clip_boxes, score_regions, unscreened_head
 from mmdet_gbd.ops.runtime import even_split
 from mmdet_gbd.proposals import AddProposals
 from mmdet_gbd.proposals.boxes import ranked_boxes

@@ -9,11 +9,6 @@ from mmengine.config import Config
 from mmengine.dist import barrier
 from mmengine.runner import Runner
 
-from mmdet_gbd.apis.combining import CombineHook, augment_test_data
-from mmdet_gbd.apis.devices import choose_device, choose_precision
-from mmdet_gbd.apis.opening import announce
-from mmdet_gbd.apis.precision import configured_precision, train_in_precision
-from mmdet_gbd.apis.ranks import join_processes, on_first_rank, wait_for_all_ranks
 from mmdet_gbd.compat.checkpoints import require_checkpoint
 from mmdet_gbd.compat.config_files import LiteralConfig
 from mmdet_gbd.compat.cpu import default_device
@@ -22,8 +17,12 @@ from mmdet_gbd.datasets.configs import type_name
 from mmdet_gbd.engine import FiniteLossHook, ThroughputHook
 from mmdet_gbd.engine.channels import explaining_channels
 from mmdet_gbd.engine.class_rows import ClassRowsHook
+from mmdet_gbd.engine.devices import choose_device, choose_precision
 from mmdet_gbd.engine.hooks import CheckpointMatchHook, bare_model
 from mmdet_gbd.engine.loops import use_resumable_loop
+from mmdet_gbd.engine.opening import announce
+from mmdet_gbd.engine.precision import configured_precision, train_in_precision
+from mmdet_gbd.engine.ranks import join_processes, on_first_rank, wait_for_all_ranks
 from mmdet_gbd.engine.resume import ResumeHook, last_whole_checkpoint
 from mmdet_gbd.engine.run_folder import RunFolder, RunFolderHook
 from mmdet_gbd.engine.run_outputs import DumpPredictions, check_predictions_file, stops_on_full_disk
@@ -35,6 +34,7 @@ from mmdet_gbd.models.assigners import slice_assigners
 from mmdet_gbd.models.precision import keep_geometry_in_float32
 from mmdet_gbd.ops.runtime import keep_freed_memory
 from mmdet_gbd.proposals import prepare_proposals
+from mmdet_gbd.recipes.combining import CombineHook, augment_test_data
 
 
 @stops_on_full_disk

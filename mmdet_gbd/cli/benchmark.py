@@ -35,9 +35,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from mmdet_gbd.apis.benchmark.report import benchmark_block, benchmark_detector
-    from mmdet_gbd.apis.benchmark.workloads import Setup
-    from mmdet_gbd.apis.devices import choose_device, choose_precision
+    from mmdet_gbd.benchmark.report import benchmark_block, benchmark_detector
+    from mmdet_gbd.benchmark.workloads import Setup
+    from mmdet_gbd.engine.devices import choose_device, choose_precision
     from mmdet_gbd.errors import GBDError
 
     device = choose_device(args.device, need_gpu_to_work=True)

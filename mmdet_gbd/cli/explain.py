@@ -21,7 +21,7 @@ def run(args: argparse.Namespace) -> None:
     out = args.out or Path(f"{args.picture.stem}.explained.jpg")
     check_output(out, [args.picture])
     from mmdet_gbd.apis.explain import explain
-    from mmdet_gbd.apis.explain_figure import save_figure
+    from mmdet_gbd.inference.explain_figure import save_figure
 
     explanation = explain(detector_from(args), args.picture, args.rank, args.label)
     save_figure(explanation, out)

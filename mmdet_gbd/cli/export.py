@@ -11,7 +11,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from mmdet_gbd.apis.export import export_onnx
+    from mmdet_gbd.deploy.export import export_onnx
 
     scores, pixels = export_onnx(detector_from(args), args.out)
     print(

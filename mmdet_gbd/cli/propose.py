@@ -40,23 +40,23 @@ def _check(args: argparse.Namespace) -> None:
 
 def run(args: argparse.Namespace) -> None:
     _check(args)
-    from mmdet_gbd.apis import propose
+    from mmdet_gbd.proposals import exchange
 
     cfg = config_from(args)
     if args.rpn:
         config, checkpoint = (os.path.abspath(path) if os.path.exists(path) else path for path in args.rpn)
         cfg.merge_from_dict({"proposals.config": config, "proposals.checkpoint": checkpoint})
-    propose.check_destinations(cfg, args.splits, args.imports or [], args.out, args.export)
+    exchange.check_destinations(cfg, args.splits, args.imports or [], args.out, args.export)
     if args.imports:
-        datasets = propose.import_proposals(cfg, args.imports, args.format, args.splits)
+        datasets = exchange.import_proposals(cfg, args.imports, args.format, args.splits)
     else:
-        datasets = propose.make_proposals(cfg, args.splits, unfiltered=bool(args.export or args.out))
+        datasets = exchange.make_proposals(cfg, args.splits, unfiltered=bool(args.export or args.out))
     print(*datasets, sep="\n")
 
     if args.export:
-        for path in propose.export_mmdet3(datasets, args.export):
+        for path in exchange.export_mmdet3(datasets, args.export):
             print(f"Wrote {path.resolve()}, for that dataset's proposal_file.")
     if args.out:
-        propose.save_store(datasets, args.out)
+        exchange.save_store(datasets, args.out)
     if args.out or not args.export:
-        print(propose.how_to_use(cfg, args.out, imported=bool(args.imports)))
+        print(exchange.how_to_use(cfg, args.out, imported=bool(args.imports)))

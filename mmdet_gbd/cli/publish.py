@@ -14,7 +14,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from mmdet_gbd.apis.publish import publish
+    from mmdet_gbd.checkpoints.publish import publish
 
     publish(config_from(args), args.checkpoint, args.out)
     print(f"Wrote {args.out}: {args.out.stat().st_size / 1e6:.1f} MB")

@@ -10,7 +10,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from mmdet_gbd.apis.svd import compress
+    from mmdet_gbd.recipes.svd import compress
 
     for layer in compress(args.checkpoint, args.out, args.keep):
         print(f"{layer.name}: rank {layer.rank}, {layer.cost:.0%} of the multiplications, error {layer.error:.0%}")

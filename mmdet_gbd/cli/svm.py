@@ -14,7 +14,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from mmdet_gbd.apis.svm import refit
+    from mmdet_gbd.recipes.svm import refit
 
     for fit in refit(config_from(args), args.checkpoint, args.out, args.images, args.cost):
         scores = f"SVM on {fit.objects} objects" if fit.objects else "too few examples for an SVM, classifier kept"

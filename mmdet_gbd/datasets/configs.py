@@ -1,9 +1,10 @@
-"""Finding the datasets in a config."""
+"""Finding the datasets, and the steps of their pipelines, in a config."""
 
 from collections.abc import Iterator, Mapping
+from typing import Any
 
 from mmdet.registry import DATASETS
-from mmengine.config import ConfigDict
+from mmengine.config import Config, ConfigDict
 
 from mmdet_gbd.datasets.base import class_names
 from mmdet_gbd.errors import GBDError
@@ -65,3 +66,15 @@ def class_counts(node: object, path: str = "model") -> Iterator[tuple[str, dict]
     for key, child in children:
         if key not in _OTHER_CLASSES:
             yield from class_counts(child, f"{path}.{key}")
+
+
+def find_steps(node: Any, name: str = "AddProposals") -> Iterator[dict]:
+    """The configs, not copies, of every transform of one type at any depth under `node`."""
+    if isinstance(node, Config | Mapping):
+        kind = node.get("type")
+        if getattr(kind, "__name__", str(kind)).rpartition(".")[2] == name:
+            yield node  # type: ignore[misc]
+        node = list(node.values())
+    if isinstance(node, list | tuple):
+        for child in node:
+            yield from find_steps(child, name)

@@ -5,7 +5,7 @@ from mmdet_gbd.compat.cpu import CpuAmpOptimWrapper, CpuDistributedDataParallel
 from mmdet_gbd.engine.drawings import WholeDrawingsHook
 from mmdet_gbd.engine.feature_cache import FeatureCacheHook
 from mmdet_gbd.engine.freezing import TrainOnlyHook
-from mmdet_gbd.engine.hooks import FiniteLossHook, ThroughputHook, verify_checkpoint
+from mmdet_gbd.engine.hooks import FiniteLossHook, ThroughputHook
 from mmdet_gbd.engine.loops import ResumableIterLoop
 from mmdet_gbd.engine.shared_batch import SharedBatchSampler
 
@@ -19,5 +19,4 @@ __all__ = [
     "ThroughputHook",
     "TrainOnlyHook",
     "WholeDrawingsHook",
-    "verify_checkpoint",
 ]

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+from mmdet_gbd.ops.cpu.winograd import best_tile, winograd_conv3x3
 from mmdet_gbd.ops.runtime import compute_dtype, is_eager_cpu
-from mmdet_gbd.ops.winograd import best_tile, winograd_conv3x3
 
 
 class Conv3x3(nn.Conv2d):

@@ -3,7 +3,7 @@
 import copy
 import json
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -16,24 +16,12 @@ from mmengine.registry import DefaultScope
 from tqdm import tqdm
 
 from mmdet_gbd.checked_cache import read_checked, write_checked
-from mmdet_gbd.datasets.configs import leaf_datasets
+from mmdet_gbd.datasets.configs import find_steps, leaf_datasets
 from mmdet_gbd.errors import GBDError
 from mmdet_gbd.proposals.formats import Images
 from mmdet_gbd.proposals.quality import check_plausible, describe
 from mmdet_gbd.proposals.source import ProposalSource, Settings, digest
 from mmdet_gbd.proposals.store import file_key
-
-
-def find_steps(node: Any, name: str = "AddProposals") -> Iterator[dict]:
-    """The configs, not copies, of every transform of one type at any depth under `node`."""
-    if isinstance(node, Config | Mapping):
-        kind = node.get("type")
-        if getattr(kind, "__name__", str(kind)).rpartition(".")[2] == name:
-            yield node  # type: ignore[misc]
-        node = list(node.values())
-    if isinstance(node, list | tuple):
-        for child in node:
-            yield from find_steps(child, name)
 
 
 def source_entry(cfg: Config, dataset: Mapping) -> dict[str, Any]:

@@ -5,8 +5,7 @@ from collections.abc import Sequence
 
 from mmengine.config import Config
 
-from mmdet_gbd.datasets.configs import SPLITS, dataset_class, leaf_datasets, type_name
-from mmdet_gbd.proposals.prepare import find_steps
+from mmdet_gbd.datasets.configs import SPLITS, dataset_class, find_steps, leaf_datasets, type_name
 
 
 def supply_missing_proposals(cfg: Config) -> None:

@@ -6,8 +6,8 @@ import torch
 
 from mmdet_gbd import GBDError
 from mmdet_gbd.apis.explain import explain
-from mmdet_gbd.apis.explain_figure import save_figure
-from tests.apis.tiny_models import CLASSES, tiny  # noqa: F401
+from mmdet_gbd.inference.explain_figure import save_figure
+from tests.tiny_models import CLASSES, tiny  # noqa: F401
 
 # ruff: noqa: F811
 UNSCREENED = {"model.test_cfg.rcnn.screen_thr": 0}

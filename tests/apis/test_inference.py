@@ -10,7 +10,7 @@ from mmdet_gbd import GBDError
 from mmdet_gbd.apis.config import load_config
 from mmdet_gbd.apis.inference import Detector
 from mmdet_gbd.proposals import selective_search, write_store
-from tests.apis.tiny_models import CLASSES, photo, tiny  # noqa: F401
+from tests.tiny_models import CLASSES, photo, tiny  # noqa: F401
 
 # ruff: noqa: F811
 BOXES = np.array([[4, 6, 40, 30], [30, 10, 78, 46], [4, 6, 40, 30], [10, 10, 10, 10]], np.float32)

@@ -3,7 +3,7 @@
 import pytest
 
 from mmdet_gbd import config_path
-from mmdet_gbd.apis.benchmark import measure
+from mmdet_gbd.benchmark import measure
 
 QUICK = ("--repeats", "1")
 

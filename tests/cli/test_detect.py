@@ -12,8 +12,8 @@ import pytest
 from PIL import Image
 
 from mmdet_gbd.apis.inference import Detector
-from mmdet_gbd.apis.media import Video, video_writer
-from tests.apis.tiny_models import photo, tiny  # noqa: F401
+from mmdet_gbd.inference.media import Video, video_writer
+from tests.tiny_models import photo, tiny  # noqa: F401
 
 # ruff: noqa: F811
 DOCS = Path(__file__).parents[2] / "docs"

@@ -14,7 +14,7 @@ import pytest
 from mmdet_gbd import GBDError
 from mmdet_gbd.apis.detect import detect_files
 from mmdet_gbd.apis.inference import Detections
-from mmdet_gbd.apis.media import Video, video_writer
+from mmdet_gbd.inference.media import Video, video_writer
 from tests.faults import room_for
 
 

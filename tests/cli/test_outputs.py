@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 import torch
 
-from tests.apis.tiny_models import tiny  # noqa: F401
 from tests.faults import room_for
+from tests.tiny_models import tiny  # noqa: F401
 
 # ruff: noqa: F811
 

@@ -15,14 +15,14 @@ from torch.nn import Linear
 from torch.nn.modules.module import register_module_forward_hook
 
 from mmdet_gbd import GBDError
-from mmdet_gbd.apis.combining import augment_test_data
 from mmdet_gbd.apis.config import load_config
-from mmdet_gbd.apis.loading import load_model
 from mmdet_gbd.apis.runs import evaluate
+from mmdet_gbd.checkpoints.loading import load_model
 from mmdet_gbd.datasets.demo import write_demo_data
 from mmdet_gbd.models.box_voting import BoxVotingTTA
 from mmdet_gbd.models.low_rank import LowRankLinear
 from mmdet_gbd.models.score_average import ScoreAverage
+from mmdet_gbd.recipes.combining import augment_test_data
 
 STOCK_CONFIGS = Path(mmdet.__file__).parent / ".mim/configs"
 STOCK_HEAD = """roi_head=dict(_delete_=True, type='StandardRoIHead',

@@ -5,7 +5,7 @@ from mmdet.registry import MODELS
 from mmdet_gbd import GBDError
 from mmdet_gbd.apis.config import load_config
 from mmdet_gbd.engine.channels import explaining_channels
-from tests.apis.tiny_models import tiny  # noqa: F401
+from tests.tiny_models import tiny  # noqa: F401
 
 # ruff: noqa: F811
 

@@ -6,7 +6,7 @@ from mmdet_gbd.apis.config import load_config
 from mmdet_gbd.compat.checkpoints import read_checkpoint
 from mmdet_gbd.datasets.configs import class_counts
 from mmdet_gbd.engine.class_rows import fit_to_classes, match_classes
-from tests.apis.tiny_models import CLASSES, tiny  # noqa: F401
+from tests.tiny_models import CLASSES, tiny  # noqa: F401
 
 # ruff: noqa: F811
 

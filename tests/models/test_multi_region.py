@@ -6,7 +6,7 @@ import torchvision
 
 from mmdet_gbd.models import MultiRegionRoIExtractor
 from mmdet_gbd.ops.geometry import context_rois
-from mmdet_gbd.ops.regions import ring_pool
+from mmdet_gbd.ops.multi_region import ring_pool
 from tests.helpers import gradients, random_rois
 
 

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from mmdet_gbd import GBDError
-from mmdet_gbd.apis.benchmark.baselines import PlainNeck
+from mmdet_gbd.benchmark.baselines import PlainNeck
 from mmdet_gbd.models import GatedBiDirectionalNeck
 from mmdet_gbd.ops import conv
 from tests.helpers import gradients, relative_error

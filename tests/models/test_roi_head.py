@@ -3,9 +3,9 @@ import torch
 from mmdet.registry import MODELS
 
 from mmdet_gbd import GBDError, config_path
-from mmdet_gbd.apis.benchmark.baselines import plain_detector
-from mmdet_gbd.apis.benchmark.workloads import random_batch
 from mmdet_gbd.apis.config import load_config
+from mmdet_gbd.benchmark.baselines import plain_detector
+from mmdet_gbd.benchmark.workloads import random_batch
 from mmdet_gbd.models.roi_heads import screening
 from mmdet_gbd.models.score_average import score_proposals
 from tests.helpers import random_rois, relative_error

@@ -4,9 +4,9 @@ import torch.nn.functional as F
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mmdet_gbd.ops import winograd
 from mmdet_gbd.ops.conv import Conv3x3
-from mmdet_gbd.ops.winograd import best_tile, winograd_conv3x3
+from mmdet_gbd.ops.cpu import winograd
+from mmdet_gbd.ops.cpu.winograd import best_tile, winograd_conv3x3
 from tests.helpers import gradients, relative_error
 
 small = st.integers(1, 15)

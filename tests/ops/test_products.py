@@ -2,8 +2,8 @@ import pytest
 import torch
 from torch.nn import functional
 
-from mmdet_gbd.ops import products
-from mmdet_gbd.ops.products import fast_products
+from mmdet_gbd.ops.cpu import products
+from mmdet_gbd.ops.cpu.products import fast_products
 
 
 @pytest.fixture

@@ -10,13 +10,12 @@ import torch
 from mmdet_gbd.apis.config import load_config
 from mmdet_gbd.apis.runs import train
 from mmdet_gbd.compat.checkpoints import read_checkpoint
-from mmdet_gbd.datasets.configs import SPLITS, leaf_datasets
+from mmdet_gbd.datasets.configs import SPLITS, find_steps, leaf_datasets
 from mmdet_gbd.datasets.demo import write_demo_data
 from mmdet_gbd.ops.pooling import RoIPool
-from mmdet_gbd.proposals.prepare import find_steps
 from mmdet_gbd.proposals.rpn import RPNGenerator
-from tests.apis.tiny_models import _VARIANTS
 from tests.placement import simulated_gpu
+from tests.tiny_models import _VARIANTS
 
 ARCHITECTURES = _VARIANTS | {
     "transformer": (

@@ -15,11 +15,11 @@ import torch
 
 import mmdet_gbd.all  # noqa: F401
 from mmdet_gbd import GBDError
-from mmdet_gbd.apis.benchmark.report import benchmark_block, benchmark_detector
-from mmdet_gbd.apis.benchmark.workloads import Setup
 from mmdet_gbd.apis.config import load_config
-from mmdet_gbd.apis.devices import choose_device, choose_precision, device_name, precision_name
+from mmdet_gbd.benchmark.report import benchmark_block, benchmark_detector
+from mmdet_gbd.benchmark.workloads import Setup
 from mmdet_gbd.cli.benchmark import MEASURED_SHARE
+from mmdet_gbd.engine.devices import choose_device, choose_precision, device_name, precision_name
 from tools.gpu_check.fitting import CARD_BYTES, HEADLINE, fit
 from tools.gpu_check.gradients import TOLERANCE, architectures, gradient_errors, scaled_down
 

@@ -10,10 +10,10 @@ from mmengine.config import Config
 from mmengine.registry import init_default_scope
 from torch import Tensor, nn
 
-from mmdet_gbd.apis.benchmark.workloads import random_batch
 from mmdet_gbd.apis.config import load_config
+from mmdet_gbd.benchmark.workloads import random_batch
+from mmdet_gbd.datasets.configs import find_steps
 from mmdet_gbd.files import CONFIG_ROOT
-from mmdet_gbd.proposals.prepare import find_steps
 
 # Rounding flips a few ReLUs and maxima. A wrong kernel is off by tens of percent.
 TOLERANCE = 0.03

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from mmdet_gbd.backbone_files import timm_overlay
 from mmdet_gbd.errors import GBDError
 from mmdet_gbd.models.pretrained import PretrainedModule
-from mmdet_gbd.ops.products import fast_products
+from mmdet_gbd.ops.cpu.products import fast_products
 from mmdet_gbd.ops.runtime import compute_dtype
 
 _HUB = "timm://"

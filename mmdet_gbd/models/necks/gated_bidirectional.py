@@ -11,9 +11,9 @@ from torch import Tensor, nn
 
 from mmdet_gbd.errors import GBDError
 from mmdet_gbd.ops.conv import in_fast_layout
+from mmdet_gbd.ops.cpu.winograd import maps_at_once
 from mmdet_gbd.ops.message_passing import MessagePassing
 from mmdet_gbd.ops.runtime import compute_dtype, is_eager_cpu, map_slices
-from mmdet_gbd.ops.winograd import maps_at_once
 
 
 class _Block(nn.Module):

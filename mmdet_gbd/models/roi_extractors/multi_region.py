@@ -11,7 +11,7 @@ from torch import Tensor
 
 from mmdet_gbd.models.roi_extractors.multi_context import MultiContextRoIExtractor
 from mmdet_gbd.ops.geometry import context_rois
-from mmdet_gbd.ops.regions import half_rois, ring_pool
+from mmdet_gbd.ops.multi_region import half_rois, ring_pool
 
 _SOLID = (1.0, 0.5)
 _RINGS = ((0.3, 0.8), (0.5, 1.0), (0.8, 1.5), (1.0, 1.8))  # The scales of the hole and of the outer box.

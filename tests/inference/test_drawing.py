@@ -1,7 +1,7 @@
 import numpy as np
 
-from mmdet_gbd.apis.drawing import draw_detections, legible
 from mmdet_gbd.apis.inference import Detections
+from mmdet_gbd.inference.drawing import draw_detections, legible
 
 
 def drawn(name, size=(100, 200), masks=None):

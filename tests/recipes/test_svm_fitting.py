@@ -1,6 +1,6 @@
 import numpy as np
 
-from mmdet_gbd.apis.svm.fitting import fit_ridge, fit_svm
+from mmdet_gbd.recipes.svm.fitting import fit_ridge, fit_svm
 
 
 def test_the_svm_mines_the_negatives_that_the_network_overlooked():

@@ -10,12 +10,12 @@ import numpy as np
 from mmengine.config import Config
 
 from mmdet_gbd.apis.config import parse_options
-from mmdet_gbd.datasets.configs import SPLITS, leaf_datasets
+from mmdet_gbd.datasets.configs import SPLITS, find_steps, leaf_datasets
 from mmdet_gbd.errors import GBDError
 from mmdet_gbd.outputs import check_output
 from mmdet_gbd.proposals.boxes import no_proposals_for
 from mmdet_gbd.proposals.formats import Found, read_proposals, write_mmdet3
-from mmdet_gbd.proposals.prepare import fetch_all, find_steps, image_keys, list_images, source_entry
+from mmdet_gbd.proposals.prepare import fetch_all, image_keys, list_images, source_entry
 from mmdet_gbd.proposals.quality import check_plausible, describe
 from mmdet_gbd.proposals.source import ProposalSource, Settings
 from mmdet_gbd.proposals.store import write_entries

@@ -9,14 +9,13 @@ from mmengine.config import Config, ConfigDict
 from mmengine.hooks import Hook
 from mmengine.runner import Runner
 
-from mmdet_gbd.apis.trained import load_for_classes
-from mmdet_gbd.datasets.configs import config_classes, leaf_datasets, type_name
+from mmdet_gbd.checkpoints.trained import load_for_classes
+from mmdet_gbd.datasets.configs import config_classes, find_steps, leaf_datasets, type_name
 from mmdet_gbd.engine.hooks import bare_model
 from mmdet_gbd.errors import GBDError
 from mmdet_gbd.models.box_voting import BoxVotingTTA
 from mmdet_gbd.models.low_rank import use_factors
 from mmdet_gbd.models.score_average import ScoreAverage, require_box_detector
-from mmdet_gbd.proposals.prepare import find_steps
 
 # The authors' accurate setting, whose short sides run from 400 to 800 around 600.
 _TTA_DEFAULTS: dict[str, Any] = {

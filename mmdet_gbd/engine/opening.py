@@ -4,8 +4,8 @@ import torch
 from mmengine.config import Config
 from mmengine.dist import is_main_process
 
-from mmdet_gbd.apis.devices import device_name, precision_name
-from mmdet_gbd.proposals.prepare import find_steps
+from mmdet_gbd.datasets.configs import find_steps
+from mmdet_gbd.engine.devices import device_name, precision_name
 
 _PAPER_WIDTH = 608
 

@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from mmdet_gbd.apis.media import drawing_ending, is_drawing
+from mmdet_gbd.inference.media import drawing_ending, is_drawing
 from mmdet_gbd.outputs import EARLIER, first_unused, move_aside
 
 PREDICTIONS = "predictions.json"

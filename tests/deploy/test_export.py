@@ -7,8 +7,8 @@ import pytest
 import torch
 
 from mmdet_gbd import GBDError
-from mmdet_gbd.apis.export import export_onnx
-from tests.apis.tiny_models import CLASSES, photo, tiny  # noqa: F401
+from mmdet_gbd.deploy.export import export_onnx
+from tests.tiny_models import CLASSES, photo, tiny  # noqa: F401
 
 # ruff: noqa: F811
 onnx = pytest.importorskip("onnx")

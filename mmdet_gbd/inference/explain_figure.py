@@ -10,9 +10,9 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 from matplotlib.patheffects import withStroke
 
-from mmdet_gbd.apis.drawing import legible
 from mmdet_gbd.apis.explain import Explanation
 from mmdet_gbd.errors import GBDError
+from mmdet_gbd.inference.drawing import legible
 from mmdet_gbd.outputs import write_output
 
 _FORMATS = (".jpg", ".jpeg", ".png", ".pdf", ".svg")

@@ -9,9 +9,9 @@ from mmengine.config import Config
 from mmengine.device import get_device
 from mmengine.runner import CheckpointLoader
 
-from mmdet_gbd.apis.loading import load_model
+from mmdet_gbd.checkpoints.loading import load_model
+from mmdet_gbd.checkpoints.verification import verify_classes
 from mmdet_gbd.compat.checkpoints import read_checkpoint, weights_of
-from mmdet_gbd.engine.hooks import verify_classes
 from mmdet_gbd.errors import GBDError
 from mmdet_gbd.outputs import check_output, write_output
 

@@ -23,11 +23,11 @@ from mmdet.utils import get_test_pipeline_cfg
 from torch import Tensor, nn
 
 from mmdet_gbd.apis.inference import Detector
-from mmdet_gbd.apis.regions import clip_boxes, score_regions, unscreened_head
+from mmdet_gbd.datasets.configs import find_steps
 from mmdet_gbd.errors import GBDError
+from mmdet_gbd.inference.box_scoring import clip_boxes, score_regions, unscreened_head
 from mmdet_gbd.models import MultiContextRoIExtractor
 from mmdet_gbd.outputs import check_output, write_output
-from mmdet_gbd.proposals.prepare import find_steps
 
 OPSET = 17
 _ANTIALIAS_OPSET = 18

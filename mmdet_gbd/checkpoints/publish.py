@@ -4,8 +4,8 @@ from pathlib import Path
 
 from mmengine.config import Config
 
-from mmdet_gbd.apis.loading import load_model
-from mmdet_gbd.apis.trained import check_destination, read_trained
+from mmdet_gbd.checkpoints.loading import load_model
+from mmdet_gbd.checkpoints.trained import check_destination, read_trained
 from mmdet_gbd.errors import GBDError
 from mmdet_gbd.models import TimmBackbone
 from mmdet_gbd.published import write_published

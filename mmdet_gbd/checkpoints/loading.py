@@ -11,14 +11,14 @@ from mmengine.model import revert_sync_batchnorm
 from mmengine.registry import DefaultScope
 from mmengine.runner import CheckpointLoader
 
+from mmdet_gbd.checkpoints.verification import verify_checkpoint
 from mmdet_gbd.compat.checkpoints import read_checkpoint, weights_of
 from mmdet_gbd.datasets.base import class_names
-from mmdet_gbd.datasets.configs import class_counts, config_classes
-from mmdet_gbd.engine.hooks import verify_checkpoint
+from mmdet_gbd.datasets.configs import class_counts, config_classes, find_steps
 from mmdet_gbd.errors import GBDError
 from mmdet_gbd.models.low_rank import use_factors
 from mmdet_gbd.models.precision import keep_geometry_in_float32
-from mmdet_gbd.proposals.prepare import apply_source, find_steps
+from mmdet_gbd.proposals.prepare import apply_source
 from mmdet_gbd.proposals.source import Settings
 
 

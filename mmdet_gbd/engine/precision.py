@@ -3,8 +3,8 @@
 import torch
 from mmengine.config import Config
 
-from mmdet_gbd.apis.devices import precision_name
 from mmdet_gbd.datasets.configs import type_name
+from mmdet_gbd.engine.devices import precision_name
 
 _NO_SCALER = {"enabled": False}
 

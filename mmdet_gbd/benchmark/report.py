@@ -9,9 +9,9 @@ import torch
 from mmengine.config import Config
 from terminaltables import GithubFlavoredMarkdownTable
 
-from mmdet_gbd.apis.benchmark.measure import Contender, matrix_peak, race
-from mmdet_gbd.apis.benchmark.workloads import Setup, block_inference, detector_inference, detector_training
-from mmdet_gbd.apis.devices import device_name, precision_name
+from mmdet_gbd.benchmark.measure import Contender, matrix_peak, race
+from mmdet_gbd.benchmark.workloads import Setup, block_inference, detector_inference, detector_training
+from mmdet_gbd.engine.devices import device_name, precision_name
 
 _peak = functools.cache(matrix_peak)
 

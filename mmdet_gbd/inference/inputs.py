@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from mmdet_gbd.apis.media import VIDEO_SUFFIXES, is_drawing
 from mmdet_gbd.datasets.images import IMAGE_SUFFIXES
+from mmdet_gbd.inference.media import VIDEO_SUFFIXES, is_drawing
 
 
 class Inputs:

@@ -16,8 +16,8 @@ from mmengine.registry import init_default_scope
 from mmengine.structures import InstanceData
 from torch import Tensor, nn
 
-from mmdet_gbd.apis.benchmark.baselines import PlainNeck, plain_detector, stock_detector, without_screening
-from mmdet_gbd.apis.benchmark.measure import Contender
+from mmdet_gbd.benchmark.baselines import PlainNeck, plain_detector, stock_detector, without_screening
+from mmdet_gbd.benchmark.measure import Contender
 from mmdet_gbd.errors import GBDError
 from mmdet_gbd.models import GatedBiDirectionalNeck
 from mmdet_gbd.models.precision import keep_geometry_in_float32

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import NamedTuple
 
-from mmdet_gbd.apis.trained import check_destination, read_trained, write_trained
+from mmdet_gbd.checkpoints.trained import check_destination, read_trained, write_trained
 from mmdet_gbd.errors import GBDError
 from mmdet_gbd.models.low_rank import factorise
 

@@ -17,9 +17,9 @@ from mmengine.registry import DefaultScope
 from torch import Tensor
 from tqdm import tqdm
 
-from mmdet_gbd.apis.regions import unscreened_head
 from mmdet_gbd.datasets.configs import leaf_datasets
 from mmdet_gbd.errors import GBDError
+from mmdet_gbd.inference.box_scoring import unscreened_head
 from mmdet_gbd.models.score_average import proposals_of, score_proposals
 
 _FOREGROUND_IOU = 0.5

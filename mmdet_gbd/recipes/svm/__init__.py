@@ -13,13 +13,13 @@ from mmdet.models.roi_heads import StandardRoIHead
 from mmengine.config import Config
 from torch import Tensor, nn
 
-from mmdet_gbd.apis.svm.fitting import fit_ridge, fit_svm
-from mmdet_gbd.apis.svm.regions import Regions, collect_regions
-from mmdet_gbd.apis.trained import check_destination, load_for_classes, read_trained, write_trained
+from mmdet_gbd.checkpoints.trained import check_destination, load_for_classes, read_trained, write_trained
 from mmdet_gbd.datasets import check_config
 from mmdet_gbd.errors import GBDError
 from mmdet_gbd.models import GBDRoIHead
 from mmdet_gbd.proposals.source import Settings
+from mmdet_gbd.recipes.svm.fitting import fit_ridge, fit_svm
+from mmdet_gbd.recipes.svm.samples import Regions, collect_regions
 
 _CLOSE_IOU = 0.6  # R-CNN learns to move only the boxes that are this close to an object.
 _FEWEST_CLOSE = 10

@@ -1,0 +1,3 @@
+"""Exporting a model."""
+
+import mmdet_gbd.compat.ready  # noqa: F401
