@@ -5,6 +5,7 @@ from typing import Any
 from mmdet.registry import MODELS
 
 from mmdet_gbd.models.backbones.timm_backbone import TimmBackbone
+from mmdet_gbd.ops.cpu.small_maps import use_small_map_convs
 
 
 @MODELS.register_module()
@@ -23,3 +24,4 @@ class TimmTail(TimmBackbone):
         super().__init__(model_name, out_indices=(-1,), **kwargs)
         for name in self._layers_before(first):
             delattr(self.model, name)
+        use_small_map_convs(self.model)
