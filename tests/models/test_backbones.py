@@ -132,8 +132,10 @@ def test_a_random_bninception_keeps_its_signal():
 def test_a_timm_model_splits_into_a_backbone_and_a_tail_from_one_setting(tmp_path):
     source = timm.create_model("resnet18", zero_init_last=False).eval()
     safetensors.torch.save_file(source.state_dict(), tmp_path / "model.safetensors")
-    options = {"model.backbone.init_cfg.checkpoint": str(tmp_path / "model.safetensors")}
-    detector = MODELS.build(load_config("fast_rcnn_gbd_r18_voc07", options).model)
+    model = load_config("fast_rcnn_gbd_r18_voc07").model
+    model.backbone.update(frozen=False, train_from="layer2", init_cfg=pretrained(tmp_path / "model.safetensors"))
+    model.roi_head.bbox_head.tail.norm_eval = True
+    detector = MODELS.build(model)
     detector.init_weights()
     images, tail = torch.randn(2, 3, 64, 64), detector.train().roi_head.bbox_head.tail
     assert relative_error(tail(*detector.backbone(images))[0], source.forward_features(images)) < 1e-5
@@ -141,6 +143,12 @@ def test_a_timm_model_splits_into_a_backbone_and_a_tail_from_one_setting(tmp_pat
     assert {name.split(".")[1] for name, weight in parts if weight.requires_grad} == {"layer2", "layer3", "layer4"}
     with pytest.raises(GBDError, match=r"layer3, layer4, got 'stage4'"):
         TimmTail("resnet18", first="stage4")
+
+
+def test_only_the_norms_that_train_follow_the_batch():
+    backbone = TimmBackbone("resnet18", (2,), train_from="layer2", norm_eval=False)
+    live = {name for name, one in backbone.named_modules() if isinstance(one, torch.nn.BatchNorm2d) and one.training}
+    assert {name.split(".")[1] for name in live} == {"layer2"}
 
 
 def test_mmdetections_res_layer_starts_from_the_backbones_weights_too(tmp_path):

@@ -19,7 +19,7 @@ _HUB = "timm://"
 
 @MODELS.register_module()
 class TimmBackbone(PretrainedModule):
-    """Feature maps of a timm model. Batch normalisation always uses its stored statistics.
+    """Feature maps of a timm model.
 
     Nothing is downloaded until training starts, so testing a checkpoint needs no network.
 
@@ -29,6 +29,7 @@ class TimmBackbone(PretrainedModule):
         frozen: train none of it, which lets `FeatureCacheHook` compute each image's features once.
         init_cfg: `dict(type='Pretrained', checkpoint=...)` with `'timm://resnet18.a1_in1k'` or a file in timm's layout.
         train_from: freeze only the layers before this one, such as `'layer2'`.
+        norm_eval: batch normalisation keeps to its stored statistics in training too.
         options: passed on to `timm.create_model`.
     """
 
@@ -39,10 +40,12 @@ class TimmBackbone(PretrainedModule):
         frozen: bool = False,
         init_cfg: OptConfigType = None,
         train_from: str | None = None,
+        norm_eval: bool = True,
         **options: Any,
     ) -> None:
         super().__init__(init_cfg)
         self.frozen = frozen
+        self.norm_eval = norm_eval
         self._options = dict(features_only=True, out_indices=tuple(out_indices), **options)
         self.model = self._create(model_name, pretrained=False).requires_grad_(not frozen)
         for name in self._layers_before(train_from) if train_from else ():
@@ -85,6 +88,6 @@ class TimmBackbone(PretrainedModule):
     def train(self, mode: bool = True) -> "TimmBackbone":
         super().train(mode and not self.frozen)
         for module in self.modules():
-            if isinstance(module, nn.BatchNorm2d):
+            if isinstance(module, nn.BatchNorm2d) and (self.norm_eval or not module.weight.requires_grad):
                 module.eval()
         return self
