@@ -20,7 +20,7 @@ ZOO = ROOT / "configs/gbd"
 (METAFILE,) = mmengine.load(ROOT / "model-index.yml")["Import"]
 LISTED = {model["Name"]: model for model in mmengine.load(ROOT / METAFILE)["Models"]}
 RUNS = list(csv.DictReader((ZOO / "evidence/runs.csv").read_text().splitlines()))
-MEASURED, UNTRAINED = (ZOO / "README.md").read_text().split("## Never trained to the end")
+MEASURED, UNTRAINED = (ZOO / "README.md").read_text().split("## Configs without scores")
 METRICS = ("AP50", "AP75", "AP")
 
 
