@@ -18,7 +18,7 @@ supply_missing_extension()
 
 def register_all() -> None:
     """Put every component in MMDetection's registries, and make MMEngine's checkpoint handling safe."""
-    for package in ("models", "datasets", "proposals", "evaluation", "engine", "apis.stock"):
+    for package in ("models", "datasets", "checkpoints", "proposals", "evaluation", "engine", "apis.stock"):
         importlib.import_module(f"{__name__}.{package}")
 
 

@@ -15,9 +15,9 @@ from mmdet_gbd import GBDError
 from mmdet_gbd.apis.config import load_config
 from mmdet_gbd.apis.inference import Detector
 from mmdet_gbd.apis.runs import train
-from mmdet_gbd.backbone_files import backbone_file, placed_backbone
-from mmdet_gbd.compat.checkpoints import read_checkpoint
+from mmdet_gbd.checkpoints.reading import read_checkpoint
 from mmdet_gbd.files import DEFAULT_DETECTOR, default_weights, shipped_config, shipped_weights
+from mmdet_gbd.models.backbones.timm_files import backbone_file, placed_backbone
 
 BACKBONE = "vit_small_patch14_dinov2.lvd142m"
 # Of VOC2007's 000004.jpg, as its annotators labelled them.

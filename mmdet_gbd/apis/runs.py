@@ -9,7 +9,7 @@ from mmengine.config import Config
 from mmengine.dist import barrier
 from mmengine.runner import Runner
 
-from mmdet_gbd.compat.checkpoints import require_checkpoint
+from mmdet_gbd.checkpoints.reading import require_checkpoint
 from mmdet_gbd.compat.config_files import LiteralConfig
 from mmdet_gbd.compat.cpu import default_device
 from mmdet_gbd.datasets import check_config, config_classes

@@ -5,10 +5,10 @@ from pathlib import Path
 from mmengine.config import Config
 
 from mmdet_gbd.checkpoints.loading import load_model
+from mmdet_gbd.checkpoints.published import write_published
 from mmdet_gbd.checkpoints.trained import check_destination, read_trained
 from mmdet_gbd.errors import GBDError
 from mmdet_gbd.models import TimmBackbone
-from mmdet_gbd.published import write_published
 
 
 def publish(cfg: Config, checkpoint: str, out: str | Path) -> None:

@@ -1,34 +1,22 @@
-"""Reading a trained model, and writing a checkpoint made from it."""
+"""Making one checkpoint from another, as `svd`, `svm` and `publish` do."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
-from mmengine.config import Config
-from mmengine.device import get_device
-from mmengine.runner import CheckpointLoader
 
-from mmdet_gbd.checkpoints.loading import load_model
-from mmdet_gbd.checkpoints.verification import verify_classes
-from mmdet_gbd.compat.checkpoints import read_checkpoint, weights_of
+from mmdet_gbd.checkpoints.reading import read_checkpoint
 from mmdet_gbd.errors import GBDError
+from mmdet_gbd.models.state_dicts import weights_of
 from mmdet_gbd.outputs import check_output, write_output
 
 
 def read_trained(source: str) -> dict[str, Any]:
     """A checkpoint file or URL without what only training needs, with its weights under `state_dict`."""
-    checkpoint = CheckpointLoader.load_checkpoint(source, map_location="cpu", logger="current")
-    return {key: checkpoint[key] for key in ("meta", "low_rank") if key in checkpoint} | {
-        "state_dict": weights_of(checkpoint)
-    }
-
-
-def load_for_classes(cfg: Config, checkpoint: str, classes: Sequence[str]) -> Any:
-    """`load_model` on the default device, for a checkpoint that must have been made for `classes`."""
-    model = load_model(cfg, checkpoint)
-    verify_classes(checkpoint, model.dataset_meta["classes"], classes)
-    return model.to(get_device())
+    checkpoint = read_checkpoint(source)
+    kept = {key: checkpoint[key] for key in ("meta", "low_rank") if key in checkpoint}
+    return kept | {"state_dict": weights_of(checkpoint)}
 
 
 def check_destination(out: str | Path, inputs: Sequence[str | Path], suffix: str = ".pth") -> None:

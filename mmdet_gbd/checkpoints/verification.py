@@ -5,10 +5,10 @@ from typing import Any
 
 from torch import nn
 
-from mmdet_gbd.compat.checkpoints import weights_of
+from mmdet_gbd.checkpoints.reading import require_dictionary
 from mmdet_gbd.errors import GBDError
-from mmdet_gbd.models.pretrained import mismatches
 from mmdet_gbd.models.roi_heads.drop_in import GBDBranch
+from mmdet_gbd.models.state_dicts import mismatches, weights_of
 
 
 def verify_classes(name: str, theirs: Sequence[str] | None, classes: Sequence[str]) -> None:
@@ -21,9 +21,10 @@ def verify_classes(name: str, theirs: Sequence[str] | None, classes: Sequence[st
 
 def verify_checkpoint(checkpoint: Mapping[str, Any], name: str, model: nn.Module, classes: Sequence[str]) -> None:
     """Refuse a checkpoint that was made for other classes, or that would leave any of the model's weights random."""
-    verify_classes(name, (checkpoint.get("meta", {}).get("dataset_meta") or {}).get("classes"), classes)
+    require_dictionary(checkpoint, name)
+    verify_classes(name, ((checkpoint.get("meta") or {}).get("dataset_meta") or {}).get("classes"), classes)
     weights = weights_of(checkpoint)
-    # A stock checkpoint has nothing of a drop-in's branches, which then change nothing.
+    # A stock checkpoint may lack all of a drop-in's branches: an untrained branch leaves the predictions as they are.
     branches = tuple(f"{path}." for path, module in model.named_modules() if isinstance(module, GBDBranch))
     absent = () if any(key.startswith(branches) for key in weights) else branches
     wanted = {key: value for key, value in model.state_dict().items() if not key.startswith(absent)}

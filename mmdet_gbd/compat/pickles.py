@@ -9,6 +9,13 @@ from typing import IO, Any
 import numpy as np
 
 
+class CodeInPickleError(pickle.UnpicklingError):
+    """A pickle refers to something that is not known to be data."""
+
+    def __str__(self) -> str:
+        return f"it refers to {self.args[0]}, which is code and not data"
+
+
 class _ArrayType:
     """Stands in for `numpy.ndarray`, whose constructor can turn a file's bytes into object pointers."""
 
@@ -18,7 +25,7 @@ def _empty_array(*_: Any) -> np.ndarray:
 
 
 def _scalar(dtype: np.dtype, data: bytes) -> Any:
-    return np.frombuffer(data, dtype)[0]
+    return np.frombuffer(data, dtype)[0] if dtype.itemsize else dtype.type()  # An empty string has no bytes.
 
 
 def _from_buffer(data: bytes, dtype: np.dtype, shape: tuple[int, ...], order: Any) -> np.ndarray:
@@ -54,4 +61,4 @@ class DataUnpickler(pickle.Unpickler):
         try:
             return self._allowed[f"{module}.{name}"]
         except KeyError:
-            raise pickle.UnpicklingError(f"it refers to {module}.{name}, which is code and not data") from None
+            raise CodeInPickleError(f"{module}.{name}") from None

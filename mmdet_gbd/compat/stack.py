@@ -25,7 +25,6 @@ def prepare_stack() -> None:
     _require_versions()
     warnings.filterwarnings("ignore", message="pkg_resources is deprecated")
     _resolve_our_config_scheme()
-    importlib.import_module("mmdet_gbd.compat.checkpoints").patch_mmengine()
 
 
 def _require_packages() -> None:

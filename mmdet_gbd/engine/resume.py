@@ -11,7 +11,7 @@ import xxhash
 from mmengine.hooks import Hook
 from mmengine.runner import EpochBasedTrainLoop, Runner
 
-from mmdet_gbd.compat.checkpoints import is_whole
+from mmdet_gbd.checkpoints.torch_files import is_whole
 from mmdet_gbd.engine.run_folder import checkpoints_in, noted_checkpoint, step_of
 from mmdet_gbd.errors import GBDError
 

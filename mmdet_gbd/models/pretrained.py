@@ -11,18 +11,8 @@ from mmengine.registry import WEIGHT_INITIALIZERS
 from mmengine.runner import CheckpointLoader
 from torch import Tensor, nn
 
-from mmdet_gbd.compat.checkpoints import weights_of
 from mmdet_gbd.errors import GBDError
-
-
-def mismatches(wanted: Mapping[str, Tensor], given: Mapping[str, Tensor]) -> str:
-    """Say which of the `wanted` tensors `given` lacks or holds in another shape; empty if none."""
-    problems = [
-        f"{key} is missing" if key not in given else f"{key} is {tuple(given[key].shape)}, not {tuple(value.shape)}"
-        for key, value in wanted.items()
-        if not key.endswith("num_batches_tracked") and (key not in given or given[key].shape != value.shape)
-    ]
-    return "; ".join(problems[:3]) + (f"; and {len(problems) - 3} more" if len(problems) > 3 else "")
+from mmdet_gbd.models.state_dicts import mismatches, weights_of
 
 
 class PretrainedModule(BaseModule):

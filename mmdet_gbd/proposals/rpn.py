@@ -2,26 +2,27 @@
 
 import functools
 import os
+import re
 
 import numpy as np
 import torch
 from mmdet.models import TwoStageDetector
-from mmdet.registry import MODELS
 from mmdet.utils import get_test_pipeline_cfg
-from mmengine.config import ConfigDict
+from mmengine.config import Config
 from mmengine.dataset import Compose
 from mmengine.device import get_device
-from mmengine.model import revert_sync_batchnorm
 from mmengine.registry import DefaultScope
 
-from mmdet_gbd.compat.checkpoints import read_checkpoint, weights_of
+from mmdet_gbd.checkpoints.loading import build_model
+from mmdet_gbd.checkpoints.reading import read_checkpoint
 from mmdet_gbd.compat.config_files import read_config
 from mmdet_gbd.errors import GBDError
+from mmdet_gbd.models.state_dicts import weights_of
 from mmdet_gbd.proposals.store import file_key
 
 
 class RPNGenerator:
-    """Calls give a BGR image's best `count` boxes. The network is built on the first one."""
+    """Call it on a BGR image to get the best `count` boxes. The first call builds the network."""
 
     def __init__(self, config: str, checkpoint: str, count: int) -> None:
         cfg = read_config(config)
@@ -35,8 +36,6 @@ class RPNGenerator:
             )
         # Without the second stage, the checkpoint's classes do not matter.
         self._model = {key: model.get(key) for key in ("backbone", "neck", "rpn_head", "data_preprocessor")}
-        if model["backbone"].get("pretrained") is True:  # timm would download weights only to have them replaced.
-            model["backbone"]["pretrained"] = False
         test_cfg = model["test_cfg"]["rpn"]
         self._model["test_cfg"] = {"rpn": test_cfg | {"max_per_img": count, "nms_pre": max(count, 3000)}}
         steps = [dict(step) for step in pipeline[1:] if not str(step["type"]).endswith("LoadAnnotations")]
@@ -46,20 +45,19 @@ class RPNGenerator:
 
     @functools.cached_property
     def _network(self) -> tuple[TwoStageDetector, Compose]:
+        weights = {
+            re.sub(r"^bbox_head\.", "rpn_head.", key): value  # MMDetection's `RPN` detector has the first name.
+            for key, value in weights_of(read_checkpoint(self._checkpoint)).items()
+            if not key.startswith("roi_head.")
+        }
+        cfg = Config({"model": self._model | {"type": "TwoStageDetector"}})
+        # Building draws random numbers, which must not shift those of the run that asks for proposals.
         with DefaultScope.overwrite_default_scope("mmdet"), torch.random.fork_rng(devices=[]):
-            model = revert_sync_batchnorm(MODELS.build(ConfigDict(self._model, type="TwoStageDetector")))
-            pipeline = Compose(self._steps)
-        weights = weights_of(read_checkpoint(self._checkpoint))
-        try:  # A two-stage detector also accepts an RPN detector's names.
-            missing = model.load_state_dict(weights, strict=False).missing_keys
-        except RuntimeError as error:
-            missing = [str(error).splitlines()[1].strip()]
-        if missing:
-            raise GBDError(f"{self._checkpoint}: the weights do not fit the proposal config's network: {missing[0]}")
+            model, pipeline = build_model(cfg, weights, self._checkpoint), Compose(self._steps)
         # A forked loader worker cannot start CUDA.
         if get_device() == "cuda" and torch.utils.data.get_worker_info() is None:
             model.cuda()
-        return model.eval(), pipeline
+        return model, pipeline
 
     @torch.no_grad()
     def __call__(self, image_bgr: np.ndarray) -> np.ndarray:

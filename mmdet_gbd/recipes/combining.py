@@ -9,7 +9,7 @@ from mmengine.config import Config, ConfigDict
 from mmengine.hooks import Hook
 from mmengine.runner import Runner
 
-from mmdet_gbd.checkpoints.trained import load_for_classes
+from mmdet_gbd.checkpoints.loading import load_for_classes
 from mmdet_gbd.datasets.configs import config_classes, find_steps, leaf_datasets, type_name
 from mmdet_gbd.engine.hooks import bare_model
 from mmdet_gbd.errors import GBDError

@@ -11,7 +11,7 @@ from mmengine.hooks import Hook
 from mmdet_gbd import GBDError
 from mmdet_gbd.apis import runs
 from mmdet_gbd.apis.config import load_config
-from mmdet_gbd.compat.checkpoints import read_checkpoint
+from mmdet_gbd.checkpoints.reading import read_checkpoint
 from mmdet_gbd.engine.devices import choose_device, choose_precision, device_name, precision_name
 from mmdet_gbd.models import GBDBBoxHead
 

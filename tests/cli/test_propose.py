@@ -95,7 +95,7 @@ def test_rpn_serves_training_and_new_pictures_alike(cli, faster_rcnn):
 def test_weights_of_another_network(cli, faster_rcnn):
     torch.save(faster_rcnn.backbone.state_dict(), "other.pth")
     status, _, err = cli("propose", "my_config.py", "--rpn", "faster_rcnn.py", "other.pth")
-    assert status == 1 and "other.pth: the weights do not fit" in err
+    assert status == 1 and "other.pth: does not fit" in err
 
 
 def test_advice_for_a_store(cli):

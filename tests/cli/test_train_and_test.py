@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from mmdet_gbd import GBDError
-from mmdet_gbd.compat.checkpoints import read_checkpoint
+from mmdet_gbd.checkpoints.reading import read_checkpoint
 
 WORK = Path("work_dirs/tiny")
 

@@ -3,7 +3,7 @@ import torch
 from mmdet.registry import MODELS
 
 from mmdet_gbd.apis.config import load_config
-from mmdet_gbd.compat.checkpoints import read_checkpoint
+from mmdet_gbd.checkpoints.reading import read_checkpoint
 from mmdet_gbd.datasets.configs import class_counts
 from mmdet_gbd.engine.class_rows import fit_to_classes, match_classes
 from tests.tiny_models import CLASSES, tiny  # noqa: F401

@@ -16,7 +16,7 @@ from mmengine.runner import Runner
 from mmdet_gbd import GBDError
 from mmdet_gbd.apis.config import load_config
 from mmdet_gbd.apis.runs import train
-from mmdet_gbd.compat.checkpoints import read_checkpoint
+from mmdet_gbd.checkpoints.reading import read_checkpoint
 from mmdet_gbd.datasets.demo import write_demo_data
 from mmdet_gbd.engine.run_folder import RunFolder
 from tests.faults import damage

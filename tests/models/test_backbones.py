@@ -69,7 +69,7 @@ def test_a_failed_download_says_how_to_pass_a_file(tmp_path, monkeypatch):
         raise OSError("no route")
 
     monkeypatch.setenv("TORCH_HOME", str(tmp_path))
-    monkeypatch.setattr("mmdet_gbd.downloads.urlopen", offline)
+    monkeypatch.setattr("mmdet_gbd.checkpoints.downloads.urlopen", offline)
     with pytest.raises(GBDError, match=r"bninception_caffe.*no route.*init_cfg.checkpoint=FILE"):
         BNInception(last="stem", init_cfg=pretrained("open-mmlab://bninception_caffe")).init_weights()
 

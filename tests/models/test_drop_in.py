@@ -9,8 +9,8 @@ from mmdet_gbd import GBDError
 from mmdet_gbd.apis.config import load_config
 from mmdet_gbd.apis.runs import train
 from mmdet_gbd.benchmark.workloads import random_batch
+from mmdet_gbd.checkpoints.reading import read_checkpoint
 from mmdet_gbd.checkpoints.verification import verify_checkpoint
-from mmdet_gbd.compat.checkpoints import read_checkpoint
 
 KINDS = ["faster", "mask", "cascade"]
 SMALL = {

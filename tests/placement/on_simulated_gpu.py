@@ -9,7 +9,7 @@ import torch
 
 from mmdet_gbd.apis.config import load_config
 from mmdet_gbd.apis.runs import train
-from mmdet_gbd.compat.checkpoints import read_checkpoint
+from mmdet_gbd.checkpoints.reading import read_checkpoint
 from mmdet_gbd.datasets.configs import SPLITS, find_steps, leaf_datasets
 from mmdet_gbd.datasets.demo import write_demo_data
 from mmdet_gbd.ops.pooling import RoIPool

@@ -8,8 +8,8 @@ from mmdet.registry import MODELS
 from mmdet.utils import OptConfigType
 from torch import Tensor, nn
 
-from mmdet_gbd.backbone_files import timm_overlay
 from mmdet_gbd.errors import GBDError
+from mmdet_gbd.models.backbones.timm_files import timm_overlay
 from mmdet_gbd.models.pretrained import PretrainedModule
 from mmdet_gbd.ops.cpu.products import fast_products
 from mmdet_gbd.ops.runtime import compute_dtype

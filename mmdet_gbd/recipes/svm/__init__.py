@@ -13,7 +13,8 @@ from mmdet.models.roi_heads import StandardRoIHead
 from mmengine.config import Config
 from torch import Tensor, nn
 
-from mmdet_gbd.checkpoints.trained import check_destination, load_for_classes, read_trained, write_trained
+from mmdet_gbd.checkpoints.loading import load_for_classes
+from mmdet_gbd.checkpoints.trained import check_destination, read_trained, write_trained
 from mmdet_gbd.datasets import check_config
 from mmdet_gbd.errors import GBDError
 from mmdet_gbd.models import GBDRoIHead

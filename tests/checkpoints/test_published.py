@@ -9,17 +9,22 @@ import torch
 from mmdet_gbd import GBDError
 from mmdet_gbd.apis.config import load_config
 from mmdet_gbd.apis.runs import evaluate, train
-from mmdet_gbd.backbone_files import placed_backbone
-from mmdet_gbd.compat.checkpoints import read_checkpoint
+from mmdet_gbd.checkpoints.published import write_published
+from mmdet_gbd.checkpoints.reading import read_checkpoint
 from mmdet_gbd.models import TimmBackbone
-from mmdet_gbd.published import write_published
+from mmdet_gbd.models.backbones.timm_files import placed_backbone
 from tests import faults
 
 NAME = "resnet10t.c3_in1k"
 
 
+@pytest.fixture(scope="module")
+def timm_weights():
+    return timm.create_model(NAME).state_dict()
+
+
 @pytest.fixture
-def public(tmp_path, monkeypatch):
+def public(timm_weights, tmp_path, monkeypatch):
     """A backbone's file, placed by hand on a machine without a network."""
 
     def unreachable(*args, **kwargs):
@@ -28,10 +33,9 @@ def public(tmp_path, monkeypatch):
     monkeypatch.setenv("GBD_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", unreachable)
     monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda **address: None)
-    weights = timm.create_model(NAME).state_dict()
     placed_backbone(NAME).parent.mkdir(parents=True)
-    safetensors.torch.save_file(weights, placed_backbone(NAME))
-    return weights
+    safetensors.torch.save_file(timm_weights, placed_backbone(NAME))
+    return timm_weights
 
 
 @pytest.fixture
@@ -62,8 +66,8 @@ def test_without_the_backbone_the_message_says_what_to_download_and_where_to_put
 
 
 @pytest.mark.parametrize("damage", ["other weights", "cut short"])
-def test_another_backbone_is_refused(published, damage):
-    safetensors.torch.save_file(timm.create_model(NAME).state_dict(), placed_backbone(NAME))
+def test_another_backbone_is_refused(public, published, damage):
+    safetensors.torch.save_file(public | {"bn1.bias": public["bn1.bias"] + 1}, placed_backbone(NAME))
     if damage == "cut short":
         placed_backbone(NAME).write_bytes(placed_backbone(NAME).read_bytes()[:5000])
     with pytest.raises(GBDError, match=f"{NAME}.safetensors: damaged, or not the"):
@@ -97,6 +101,7 @@ def test_training_starts_from_the_placed_file(public):
 def test_a_published_model_scores_as_its_checkpoint(demo_config, public, cli, tmp_path):
     with demo_config.open("a") as file:
         file.write(
+            "proposals = dict(size=64, count=20)\n"
             "model = dict(backbone=dict(model_name='resnet10t', frozen=True, "
             f"init_cfg=dict(type='Pretrained', checkpoint='timm://{NAME}')))\n"
         )

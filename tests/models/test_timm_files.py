@@ -8,10 +8,11 @@ import safetensors.torch
 import timm
 import torch
 
-from mmdet_gbd import GBDError, backbone_files
-from mmdet_gbd.backbone_files import backbone_file, placed_backbone
+from mmdet_gbd import GBDError
 from mmdet_gbd.files import CONFIG_ROOT
 from mmdet_gbd.models import TimmBackbone
+from mmdet_gbd.models.backbones import timm_files
+from mmdet_gbd.models.backbones.timm_files import backbone_file, placed_backbone
 from tests.faults import damage
 
 NAME, REVISION = "resnet10t.c3_in1k", "1" * 40
@@ -52,7 +53,7 @@ def hub(tmp_path, monkeypatch):
 
 @pytest.fixture
 def pinned(hub, monkeypatch):
-    monkeypatch.setitem(backbone_files._PINS, NAME, backbone_files._Pin(REVISION, hub.sha256))
+    monkeypatch.setitem(timm_files._PINS, NAME, timm_files._Pin(REVISION, hub.sha256))
 
 
 @pytest.mark.parametrize("revision", [REVISION, None])
@@ -85,7 +86,7 @@ def test_a_damaged_file_of_the_users_is_refused_and_left(hub, pinned):
 
 def test_the_shipped_configs_backbones_are_pinned_and_the_manual_agrees():
     configs = "".join(path.read_text(encoding="utf-8") for path in CONFIG_ROOT.rglob("*.py"))
-    assert set(re.findall(r"timm://([\w.]+)", configs)) == set(backbone_files._PINS)
-    manual = (Path(__file__).parents[1] / "docs/detector.md").read_text(encoding="utf-8")
+    assert set(re.findall(r"timm://([\w.]+)", configs)) == set(timm_files._PINS)
+    manual = (Path(__file__).parents[2] / "docs/detector.md").read_text(encoding="utf-8")
     name, revision = re.search(r"/timm/(\S+)/resolve/(\w+)/", manual).groups()
-    assert backbone_files._PINS[name].revision == revision
+    assert timm_files._PINS[name].revision == revision

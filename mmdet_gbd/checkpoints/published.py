@@ -15,8 +15,8 @@ import torch
 import xxhash
 from torch import Tensor
 
-from mmdet_gbd.backbone_files import backbone_file
 from mmdet_gbd.errors import GBDError
+from mmdet_gbd.models.backbones.timm_files import backbone_file
 from mmdet_gbd.outputs import write_output
 
 _FORMAT = 1
@@ -66,7 +66,7 @@ def _what_to_borrow(weights: Mapping[str, Tensor], name: str) -> dict[str, Any] 
     return None
 
 
-def _halved(value: Tensor) -> Tensor:
+def _in_float16(value: Tensor) -> Tensor:
     """Matrices and filters, which are nearly all of the size, in float16 where they fit its range."""
     return value.half() if value.is_floating_point() and value.dim() > 1 and value.half().isfinite().all() else value
 
@@ -75,7 +75,7 @@ def write_published(weights: Mapping[str, Tensor], classes: Sequence[str], backb
     """Write `weights`, leaving out those that equal the timm model `backbone`'s."""
     borrowed = _what_to_borrow(weights, backbone) if backbone else None
     omitted = {borrowed["prefix"] + key for key in borrowed["keys"]} if borrowed else set()
-    own = {key: _halved(value).contiguous() for key, value in weights.items() if key not in omitted}
+    own = {key: _in_float16(value).contiguous() for key, value in weights.items() if key not in omitted}
     about = json.dumps(
         {"format": _FORMAT, "classes": list(classes), "borrowed": borrowed, "digest": _digest(own, sorted(own))}
     )
