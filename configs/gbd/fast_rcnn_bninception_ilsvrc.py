@@ -1,7 +1,3 @@
-_base_ = [
-    "../_base_/models/fast_rcnn_bninception.py",
-    "../_base_/datasets/ilsvrc.py",
-    "../_base_/schedules/sgd_120k.py",
-]
+_base_ = ["../_base_/models/fast_rcnn_bninception.py", "../common/ilsvrc_120k.py"]
 
 model = dict(roi_head=dict(bbox_head=dict(num_classes=200)))

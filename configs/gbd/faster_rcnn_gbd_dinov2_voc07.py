@@ -1,52 +1,11 @@
 # The shipped detector: Faster R-CNN with GBD on a frozen DINOv2-small.
-_base_ = "faster_rcnn_gbd_r18_voc07.py"
+_base_ = "faster_rcnn_dinov2_voc07.py"
 
 model = dict(
-    data_preprocessor=dict(pad_size_divisor=14),
-    backbone=dict(
-        model_name="vit_small_patch14_dinov2",
-        out_indices=(7, 11),
-        dynamic_img_size=True,
-        init_cfg=dict(checkpoint="timm://vit_small_patch14_dinov2.lvd142m"),
-    ),
-    neck=dict(_delete_=True, type="TokenPyramid", in_channels=[384, 384], out_channels=128, dropout=0.1),
-    rpn_head=dict(
-        anchor_generator=dict(strides=[14, 28, 56], base_sizes=[28, 80, 200], scales=[1, 1.42, 2]),
-        # At MMDetection's weights, the RPN's losses are too small to shape the neck.
-        loss_cls=dict(type="CrossEntropyLoss", use_sigmoid=True, loss_weight=4),
-        loss_bbox=dict(loss_weight=8),
-    ),
     roi_head=dict(
-        bbox_roi_extractor=dict(
-            roi_layer=dict(output_size=5), in_channels=None, out_channels=128, featmap_strides=[14]
-        ),
-        bbox_head=dict(
-            in_channels=128,
-            roi_feat_size=5,
-            block=dict(merge="max", inner_channels=32),
-            reg_class_agnostic=True,
-            loss_bbox=dict(loss_weight=0.5),
-        ),
+        bbox_roi_extractor=dict(paddings=(-0.2, 0.2, 0.8, 1.7)),
+        bbox_head=dict(block=dict(type="GatedBiDirectionalNeck", merge="max", shortcut=0.5, inner_channels=32)),
+        screen=dict(channels=64, widths=(256, 256)),
     ),
-    train_cfg=dict(
-        rpn=dict(assigner=dict(pos_iou_thr=0.6)),
-        rpn_proposal=dict(nms_pre=300, max_per_img=200),
-        rcnn=dict(sampler=dict(num=64)),
-    ),
-    test_cfg=dict(
-        rpn=dict(nms_pre=300, max_per_img=200),
-        rcnn=dict(screen_thr=0.05, objectness_power=0.6, nms=dict(iou_threshold=0.4), vote_iou=0.65),
-    ),
+    test_cfg=dict(rcnn=dict(screen_thr=0.05)),
 )
-
-resize = dict(type="Resize", scale=(560, 420), keep_ratio=True)
-# Two views of each image, so that both can be cached: as it is tested, and smaller and mirrored.
-views = [[resize], [dict(resize, scale=(448, 336)), dict(type="RandomFlip", prob=1.0)]]
-train_pipeline = [*_base_.train_pipeline[:2], dict(type="RandomChoice", transforms=views), dict(type="PackDetInputs")]
-test_pipeline = [_base_.test_pipeline[0], resize, *_base_.test_pipeline[2:]]
-train_dataloader = dict(dataset=dict(pipeline=train_pipeline, use_ignored=True))
-val_dataloader = dict(dataset=dict(pipeline=test_pipeline))
-test_dataloader = val_dataloader
-train_cfg = dict(max_epochs=10, val_interval=10)
-optim_wrapper = dict(optimizer=dict(lr=1e-3, weight_decay=0.1))
-default_hooks = dict(feature_cache=dict(max_gb=40))

@@ -16,8 +16,7 @@ _val1 = dict(
 )
 # Many objects in train have no box, so the paper lowers its share. This takes it from about 97% to about a half.
 train_dataloader = dict(
-    sampler=dict(type="InfiniteSampler"),
-    dataset=dict(type="ConcatDataset", datasets=[_train, dict(type="RepeatDataset", times=36, dataset=_val1)]),
+    dataset=dict(type="ConcatDataset", datasets=[_train, dict(type="RepeatDataset", times=36, dataset=_val1)])
 )
 val_dataloader = dict(
     _base_.val_dataloader,

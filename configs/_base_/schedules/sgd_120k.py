@@ -1,7 +1,6 @@
-# The same 120,000 steps, counted as steps: ILSVRC is too large for a whole epoch. It includes the runtime settings.
-_base_ = ["sgd_87e.py", "../default_runtime.py"]
+# The same 120,000 steps, counted as steps, for data that is too large for a whole epoch. Checkpoints and logs belong
+# to the runtime and count epochs: have them count steps in your config, as `common/ilsvrc_120k.py` does.
+_base_ = "sgd_87e.py"
 
 train_cfg = dict(_delete_=True, type="IterBasedTrainLoop", max_iters=120_000, val_interval=60_000)
-param_scheduler = [_base_.param_scheduler[0], dict(type="MultiStepLR", by_epoch=False, milestones=[60_000], gamma=0.1)]
-default_hooks = dict(checkpoint=dict(by_epoch=False, interval=5000))
-log_processor = dict(by_epoch=False)
+param_scheduler = [_base_.warmup, dict(type="MultiStepLR", by_epoch=False, milestones=[60_000], gamma=0.1)]

@@ -2,4 +2,4 @@
 _base_ = "sgd_87e.py"
 
 train_cfg = dict(max_epochs=12, val_interval=6)
-param_scheduler = [_base_.param_scheduler[0], dict(type="MultiStepLR", milestones=[6], gamma=0.1)]
+param_scheduler = [_base_.warmup, dict(type="MultiStepLR", milestones=[6], gamma=0.1)]

@@ -13,8 +13,6 @@ optim_wrapper = dict(
         custom_keys={"bbox_head.block": dict(decay_mult=0), "screen": dict(lr_mult=4)},
     ),
 )
-param_scheduler = [
-    dict(type="LinearLR", start_factor=0.01, by_epoch=False, end=500),
-    dict(type="MultiStepLR", milestones=[44], gamma=0.1),
-]
+warmup = dict(type="LinearLR", start_factor=0.01, by_epoch=False, end=500)
+param_scheduler = [warmup, dict(type="MultiStepLR", milestones=[44], gamma=0.1)]
 auto_scale_lr = dict(enable=False, base_batch_size=12)

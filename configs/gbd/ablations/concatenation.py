@@ -1,4 +1,4 @@
 # "BN+FC+FRCN" in table 1: the four contexts without messages.
-_base_ = "padding_-0.2_0.2_0.8_1.7.py"
+_base_ = "../fast_rcnn_bninception_ilsvrc.py"
 
-model = dict(roi_head=dict(bbox_head=dict(block=None)))
+model = dict(roi_head=dict(bbox_roi_extractor=dict(paddings=(-0.2, 0.2, 0.8, 1.7)), bbox_head=dict(recompute=96)))
