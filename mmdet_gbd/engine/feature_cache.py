@@ -1,44 +1,49 @@
-"""Training on what a detector's frozen first stages give, which is computed once an image.
+"""Computing what a detector's frozen first stages give only once an image."""
 
-A file's key covers all that decides its content: the pixels as the pipeline leaves them (so each flip and size has its
-own), the preprocessor's and those stages' settings, their weights, and the precision.
-"""
-
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping
 from typing import Any
 
-import torch
-import xxhash
-from mmdet.models.data_preprocessors import DetDataPreprocessor
-from mmdet.models.utils import samplelist_boxtype2tensor
+from mmdet.models import DetDataPreprocessor, RPNHead, TwoStageDetector
 from mmdet.registry import HOOKS
-from mmdet.structures import DetDataSample, SampleList
 from mmengine.hooks import Hook
 from mmengine.runner import Runner
-from mmengine.structures import InstanceData
-from torch import Tensor, nn
 
+from mmdet_gbd.engine.cached_modules import CachedModule, CachedRPN, LazyPreprocessor
 from mmdet_gbd.engine.feature_store import FeatureStore
-from mmdet_gbd.engine.frozen_stages import FrozenStages, raw_bytes
+from mmdet_gbd.engine.fingerprints import Fingerprint
 from mmdet_gbd.engine.hooks import bare_model
+from mmdet_gbd.engine.module_wrapper import TransparentWrapper
 from mmdet_gbd.files import cache_dir
 
 
-def _padded_batch(maps: Sequence[Tensor]) -> Tensor:
-    """(H, W, C) maps to (B, C, H, W), channels last, with zeros at the bottom and right."""
-    height, width = (max(one.shape[dim] for one in maps) for dim in (0, 1))
-    batch = maps[0].new_zeros(len(maps), height, width, maps[0].shape[2])
-    for target, one in zip(batch, maps, strict=True):
-        target[: one.shape[0], : one.shape[1]] = one
-    return batch.permute(0, 3, 1, 2)
+def _is_cacheable(model: Any) -> bool:
+    preprocessor = model.data_preprocessor
+    plain = type(preprocessor) is DetDataPreprocessor and not (preprocessor.batch_augments or preprocessor.pad_seg)
+    return plain and preprocessor.device.type == "cpu" and Fingerprint(model.backbone, None).is_frozen()
+
+
+def _wrappers(model: Any, settings: Mapping[str, Any], store: FeatureStore) -> dict[str, TransparentWrapper]:
+    """By the name of the module that each wraps. Beyond the backbone, only MMDetection's two-stage order is known."""
+    stock = all(getattr(type(model), step) is getattr(TwoStageDetector, step) for step in ("extract_feat", "loss"))
+    with_neck = stock and model.with_neck
+    wrappers: dict[str, TransparentWrapper] = {
+        "data_preprocessor": LazyPreprocessor(model.data_preprocessor, settings["data_preprocessor"]),
+        "backbone": CachedModule(model.backbone, settings["backbone"], store, stay_lazy=with_neck),
+    }
+    if with_neck:
+        wrappers["neck"] = CachedModule(model.neck, settings["neck"], store)
+    if stock and model.with_rpn and type(model.rpn_head) is RPNHead:
+        wrappers["rpn_head"] = CachedRPN(model.rpn_head, settings["rpn_head"], store)
+    return wrappers
 
 
 @HOOKS.register_module()
 class FeatureCacheHook(Hook):
     """Reuses a frozen backbone's features across epochs and runs, in training and validation on the CPU.
 
-    Where a two-stage detector's neck, or its neck and RPN, are frozen too, their results are kept instead. It steps
-    aside whenever the backbone could change or is random. On a GPU, recomputing is faster than reading.
+    Where a two-stage detector's neck, or its neck and RPN, are frozen too, their results are kept instead. A stage
+    that learns or is random runs as usual. So does everything on a GPU, which computes features faster than a disk
+    delivers them. The stages are wrapped for the length of the run, under their own names.
 
     Args:
         max_gb: the most that the features of all runs may take on disk. They also leave half of the free space.
@@ -51,86 +56,46 @@ class FeatureCacheHook(Hook):
     def __init__(self, max_gb: float = 20.0, in_tests: bool = False) -> None:
         self.max_bytes = int(max_gb * 1e9)
         self.in_tests = in_tests
-        self._replaced: list[tuple[nn.Module, str]] = []
-        self._cached: list[str] = []  # The stages whose results the current batch holds.
+        self._model: Any = None
+        self._wrappers: dict[str, TransparentWrapper] = {}
 
     def before_train(self, runner: Runner) -> None:
         bare_model(runner).train()
-        self._start(runner)
+        self._wrap(runner)
 
     def before_test(self, runner: Runner) -> None:
         if self.in_tests:
             bare_model(runner).eval()
-            self._start(runner)
+            self._wrap(runner)
+
+    # `EMAHook` swaps its averaged weights in for validation, and out again.
+    def before_val_epoch(self, runner: Runner) -> None:
+        self._reset_fingerprints()
+
+    def after_val_epoch(self, runner: Runner, metrics: dict[str, float] | None = None) -> None:
+        self._reset_fingerprints()
 
     def after_run(self, runner: Runner) -> None:
-        while self._replaced:
-            delattr(*self._replaced.pop())
+        self._unwrap()
 
-    def _start(self, runner: Runner) -> None:
-        model = bare_model(runner)
-        preprocessor = self._preprocessor = model.data_preprocessor
-        plain = type(preprocessor) is DetDataPreprocessor and not (preprocessor.batch_augments or preprocessor.pad_seg)
-        if not (self.max_bytes and plain and preprocessor.device.type == "cpu"):
+    def _wrap(self, runner: Runner) -> None:
+        self._unwrap()  # A run that failed has not reached `after_run`.
+        self._model = model = bare_model(runner)
+        if not (self.max_bytes and _is_cacheable(model)):
             return
-        self._stages = FrozenStages(model, runner.cfg.model)
-        self._stages.update(model.training)
-        if not self._stages.names:
-            return
-        self._store = FeatureStore(cache_dir("features"), self.max_bytes)
-        # The preprocessor now gives the results, and the stages hand them on.
-        self._stock_preprocess, preprocessor.forward = preprocessor.forward, self._preprocess
-        self._replaced.append((preprocessor, "forward"))
-        self._when_cached("backbone", model.backbone, "forward", lambda levels: levels)
-        if getattr(model, "neck", None) is not None:
-            self._when_cached("neck", model.neck, "forward", lambda levels: levels)
+        store = FeatureStore(cache_dir("features"), self.max_bytes)
+        settings = {"data_preprocessor": runner.cfg.get("data_preprocessor"), **runner.cfg.model}
+        self._wrappers = _wrappers(model, settings, store)
+        for name, wrapper in self._wrappers.items():
+            model.register_module(name, wrapper)
+        runner.logger.info(f"The backbone is frozen: its features are cached in {store.folder}.")
 
-        def roi_loss(levels: Sequence[Tensor], samples: SampleList) -> dict[str, Tensor]:
-            return model.roi_head.loss(levels, [sample.proposals for sample in samples], samples)
+    def _unwrap(self) -> None:
+        while self._wrappers:
+            name, wrapper = self._wrappers.popitem()
+            self._model.register_module(name, wrapper.wrapped)
 
-        self._when_cached("rpn_head", model, "loss", roi_loss)
-        runner.logger.info(f"The backbone is frozen: its features are cached in {self._store.folder}.")
-
-    def _when_cached(self, stage: str, module: nn.Module, method: str, instead: Callable[..., Any]) -> None:
-        stock = getattr(module, method)
-
-        def either(given: Any, *args: Any, **kwargs: Any) -> Any:
-            cached = stage in self._cached and not isinstance(given, Tensor)
-            return (instead if cached else stock)(given, *args, **kwargs)
-
-        setattr(module, method, either)
-        self._replaced.append((module, method))
-
-    def _levels(self, image: Tensor, sample: DetDataSample, training: bool) -> Sequence[Tensor]:
-        """Gives `sample` its proposals too. An image is run alone, so that nothing depends on its batch's padding."""
-        shape = tuple(sample.img_shape)
-        digest = xxhash.xxh3_128(self._stages.fingerprint + f"{tuple(image.shape)} {shape} {image.dtype}".encode())
-        digest.update(raw_bytes(image))
-        results: Sequence[Tensor] | None = self._store.get(digest.hexdigest())
-        if results is None:
-            results = self._stages.run(self._stock_preprocess({"inputs": [image]}, False)["inputs"], shape)
-            self._store.put(digest.hexdigest(), results)
-        if "rpn_head" not in self._stages.names:
-            return results
-        *levels, found = results
-        if training or "proposals" not in sample:  # As in MMDetection, a test pipeline's own proposals win.
-            labels = found.new_zeros(len(found), dtype=torch.long)
-            sample.proposals = InstanceData(bboxes=found[:, :4], scores=found[:, 4], labels=labels)
-        return levels
-
-    def _preprocess(self, data: dict[str, Any], training: bool = False) -> dict[str, Any]:
-        self._cached = []
-        self._stages.update(training)
-        if not self._stages.names:
-            return self._stock_preprocess(data, training)
-        samples, shapes = data["data_samples"], self._preprocessor._get_pad_shape(data)
-        largest = tuple(max(sizes) for sizes in zip(*shapes, strict=True))
-        for sample, shape in zip(samples, shapes, strict=True):
-            sample.set_metainfo({"batch_input_shape": largest, "pad_shape": shape})
-        if self._preprocessor.boxtype2tensor:
-            samplelist_boxtype2tensor(samples)
-        if self._preprocessor.pad_mask and training:
-            self._preprocessor.pad_gt_masks(samples)
-        per_image = [self._levels(*pair, training) for pair in zip(data["inputs"], samples, strict=True)]
-        self._cached = self._stages.names
-        return {"inputs": tuple(map(_padded_batch, zip(*per_image, strict=True))), "data_samples": samples}
+    def _reset_fingerprints(self) -> None:
+        for wrapper in self._wrappers.values():
+            if isinstance(wrapper, CachedModule | CachedRPN):
+                wrapper.fingerprint.reset()

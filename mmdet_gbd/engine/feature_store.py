@@ -3,7 +3,7 @@
 import contextlib
 import os
 import shutil
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import safetensors.torch
@@ -12,14 +12,14 @@ from torch import Tensor
 from mmdet_gbd.checked_cache import CHECKSUM_BYTES, read_checked, write_checked
 from mmdet_gbd.files import writing
 
-_WRITES_BETWEEN_SCANS = 64  # Other processes write here too.
+_WRITES_BETWEEN_SCANS = 64  # Other processes write here too, so the size is counted again now and then.
 
 
 class FeatureStore:
     """Tuples of tensors by key.
 
     When full, it deletes the oldest files that this run has not used, and then stops adding. Deleting the least
-    recently used file would never hit on data that is larger than the store and read in epochs.
+    recently used file instead would, on data that does not fit, delete each file before the next epoch reads it.
     """
 
     def __init__(self, folder: Path, max_bytes: int) -> None:
@@ -41,7 +41,7 @@ class FeatureStore:
         self._oldest_last = sorted(files, reverse=True)
 
     def _discard(self, name: str) -> None:
-        with contextlib.suppress(FileNotFoundError, PermissionError):  # Windows keeps a file that is being read.
+        with contextlib.suppress(FileNotFoundError, PermissionError):  # Windows cannot delete an open file.
             size = (self.folder / name).stat().st_size
             (self.folder / name).unlink()
             self._room += size
@@ -53,6 +53,12 @@ class FeatureStore:
         levels = safetensors.torch.load(data)
         self._used.add(key)
         return tuple(levels[str(index)] for index in range(len(levels)))
+
+    def get_or_compute(self, key: str, compute: Callable[[], Sequence[Tensor]]) -> Sequence[Tensor]:
+        tensors: Sequence[Tensor] | None = self.get(key)
+        if tensors is None:
+            self.put(key, tensors := compute())
+        return tensors
 
     def put(self, key: str, levels: Sequence[Tensor]) -> None:
         data = safetensors.torch.save({str(index): level.contiguous() for index, level in enumerate(levels)})
