@@ -1,6 +1,9 @@
+import itertools
+
 import pytest
 import torch
 from mmdet.registry import MODELS
+from mmengine.config import Config
 from mmengine.optim import build_optim_wrapper
 
 from mmdet_gbd.apis.config import load_config
@@ -9,6 +12,10 @@ from mmdet_gbd.files import CONFIG_ROOT
 from tools.gpu_check.gradients import scaled_down
 
 SHIPPED = sorted((CONFIG_ROOT / "gbd").rglob("*.py"))
+
+
+def fragments(kind):
+    return [str(path) for path in sorted(CONFIG_ROOT.glob(f"_base_/{kind}/*.py")) if path.stem != "proposal_pipelines"]
 
 
 def with_three_detections(cfg):
@@ -31,6 +38,40 @@ def test_every_shipped_config_takes_a_step_and_predicts(path, device):
         (result,) = model.eval().test_step(random_batch(model, 1, (64, 96), 3))
     assert len(result.pred_instances) == 3
     assert result.pred_instances.bboxes.isfinite().all()
+
+
+def test_any_dataset_model_and_schedule_combine_with_the_runtime(tmp_path):
+    runtime = str(CONFIG_ROOT / "_base_/default_runtime.py")
+    kinds = [fragments("datasets"), fragments("models"), fragments("schedules"), [runtime]]
+    keys = {path: set(Config.fromfile(path)) for path in itertools.chain(*kinds)}
+    for bases in itertools.product(*kinds):  # MMEngine refuses bases that share a key.
+        assert sum(len(keys[path]) for path in bases) == len(set().union(*map(keys.get, bases))), bases
+    for turn in range(max(map(len, kinds))):  # Each fragment is also loaded in one combination.
+        bases = [paths[turn % len(paths)] for paths in kinds]
+        (tmp_path / "combined.py").write_text(f"_base_ = {bases!r}")
+        cfg = load_config(tmp_path / "combined.py")
+        assert cfg.model and cfg.train_cfg and cfg.optim_wrapper and cfg.test_evaluator and cfg.default_hooks
+        assert cfg.train_dataloader.sampler.type == "DefaultSampler"  # An endless one would never finish an epoch.
+
+
+@pytest.mark.parametrize(
+    ("baseline", "gbd"),
+    [
+        ("demo/fast_rcnn.py", "demo/fast_rcnn_gbd.py"),
+        ("faster_rcnn_r18_voc07", "faster_rcnn_gbd_r18_voc07"),
+        ("faster_rcnn_dinov2_voc07", "faster_rcnn_gbd_dinov2_voc07"),
+        ("evidence_one_context", "evidence_best"),
+        ("padding_0.2", "journal"),
+    ],
+)
+def test_gbd_differs_from_its_baseline_only_in_the_head(baseline, gbd):
+    baseline, gbd = load_config(baseline), load_config(gbd)
+    assert "GatedBiDirectionalNeck" not in baseline.text  # The text includes that of every base.
+    assert gbd.model.roi_head.bbox_head.block.type == "GatedBiDirectionalNeck"
+    for cfg in (baseline, gbd):
+        del cfg.model.roi_head, cfg.default_hooks.visualization
+        cfg.model.test_cfg.rcnn.pop("screen_thr", None)
+    assert baseline.to_dict() == gbd.to_dict()
 
 
 def test_the_papers_detector_has_the_papers_sizes_and_one_class_count():
