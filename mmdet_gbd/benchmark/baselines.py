@@ -1,4 +1,4 @@
-"""What we race against, made from our own model so that both have the same weights."""
+"""The baselines, each made from our own model so that both have the same weights."""
 
 import copy
 from typing import Any

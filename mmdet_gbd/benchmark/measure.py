@@ -1,5 +1,6 @@
 """Latency, memory and arithmetic of several ways to do one piece of work."""
 
+import functools
 import math
 import os
 import statistics
@@ -13,7 +14,8 @@ import torch
 from torch import Tensor
 from torch.utils.flop_counter import FlopCounterMode
 
-from mmdet_gbd.ops.runtime import keep_freed_memory, matmul
+from mmdet_gbd.ops.cpu.products import matmul
+from mmdet_gbd.ops.runtime import keep_freed_memory
 
 _SHORTEST_SAMPLE = 0.2  # Seconds. Quicker work is repeated within each sample.
 
@@ -35,7 +37,7 @@ class Contender:
         return statistics.median(self.seconds)
 
 
-def _time(run: Callable[[], Any], device: torch.device) -> float:
+def _seconds_per_run(run: Callable[[], Any], device: torch.device) -> float:
     start, runs = time.perf_counter(), 0
     while time.perf_counter() - start < _SHORTEST_SAMPLE:
         run()
@@ -55,11 +57,12 @@ def _peak_allocation(run: Callable[[], Any], device: torch.device) -> int:
     os.environ.setdefault("KINETO_LOG_LEVEL", "9")  # Else the profiler complains that there is no GPU.
     with torch.autograd.profiler.profile(profile_memory=True, use_kineto=True) as profile:
         run()
-    changes = sorted((event for event in profile.kineto_results.events() if event.name() == "[memory]"), key=_start)  # type: ignore[union-attr]
+    events = profile.kineto_results.events()  # type: ignore[union-attr]
+    changes = sorted((event for event in events if event.name() == "[memory]"), key=_start_time)
     return max(accumulate(event.nbytes() for event in changes), default=0)
 
 
-def _start(event: Any) -> int:
+def _start_time(event: Any) -> int:
     return event.start_ns() if hasattr(event, "start_ns") else event.start_us()
 
 
@@ -67,7 +70,7 @@ def _linear_flops(left: torch.Size, right: torch.Size, *args: Any, **kwargs: Any
     return 2 * math.prod(left) * right[0]
 
 
-def _inspect(contender: Contender, device: torch.device) -> None:
+def _count_flops_and_memory(contender: Contender, device: torch.device) -> None:
     mapping = {torch.ops.mkldnn._linear_pointwise: _linear_flops} if torch.backends.mkldnn.is_available() else {}
     with FlopCounterMode(display=False, custom_mapping=mapping) as counter:
         contender.run()
@@ -76,16 +79,20 @@ def _inspect(contender: Contender, device: torch.device) -> None:
     contender.peak_bytes = sum(tensor.nbytes for tensor in contender.resident) + _peak_allocation(contender.run, device)
 
 
-def race(contenders: Sequence[Contender], device: torch.device, repeats: int) -> None:
-    """Fill in the figures. The runs that count FLOPs and memory are the warm-up, and then the contenders take turns."""
-    keep_freed_memory()  # For the baseline too.
+def measure_in_turns(contenders: Sequence[Contender], device: torch.device, repeats: int) -> None:
+    """Fill in each contender's figures. Taking turns spreads any change in the machine's load over all of them.
+
+    The runs that count FLOPs and memory serve as the warm-up.
+    """
+    keep_freed_memory()  # Before any of them runs, so that all are timed with the same allocator.
     for contender in contenders:
-        _inspect(contender, device)
+        _count_flops_and_memory(contender, device)
     for _ in range(repeats):
         for contender in contenders:
-            contender.seconds.append(_time(contender.run, device))
+            contender.seconds.append(_seconds_per_run(contender.run, device))
 
 
+@functools.cache
 def matrix_peak(device: torch.device, dtype: torch.dtype) -> float:
     """The best FLOP/s that the device shows on a large matrix product or convolution."""
     size = 8192 if device.type == "cuda" else 1024
@@ -97,4 +104,4 @@ def matrix_peak(device: torch.device, dtype: torch.dtype) -> float:
         (2 * size**3, lambda: multiply(square, square)),
         (2 * maps.numel() * 256 * 9, lambda: torch.conv2d(maps, filters, padding=1)),
     ]
-    return max(flops / _time(run, device) for flops, run in trials * 2)
+    return max(flops / _seconds_per_run(run, device) for flops, run in trials * 2)

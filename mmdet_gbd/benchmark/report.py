@@ -1,6 +1,5 @@
 """Running a benchmark and putting its figures in a table."""
 
-import functools
 import itertools
 import statistics
 from collections.abc import Iterator, Sequence
@@ -9,22 +8,20 @@ import torch
 from mmengine.config import Config
 from terminaltables import GithubFlavoredMarkdownTable
 
-from mmdet_gbd.benchmark.measure import Contender, matrix_peak, race
+from mmdet_gbd.benchmark.measure import Contender, matrix_peak, measure_in_turns
 from mmdet_gbd.benchmark.workloads import Setup, block_inference, detector_inference, detector_training
 from mmdet_gbd.engine.devices import device_name, precision_name
 
-_peak = functools.cache(matrix_peak)
-
 
 def _table(title: str, contenders: Sequence[Contender], setup: Setup, repeats: int, count: int, unit: str) -> str:
-    race(contenders, setup.device, repeats)
+    measure_in_turns(contenders, setup.device, repeats)
     baseline = contenders[0]
     rows = [
         ["", "type", "ms", f"{unit}/s", "peak GB", "GFLOP", "of matrix peak", f"speed over {baseline.name} (range)"]
     ]
     for one in contenders:
         ratios = [theirs / ours for theirs, ours in zip(baseline.seconds, one.seconds, strict=True)]
-        peak = _peak(setup.device, one.dtype)
+        peak = matrix_peak(setup.device, one.dtype)
         rows.append(
             [
                 one.name,

@@ -87,18 +87,18 @@ def _build(cfg: Config, setup: Setup, proposals: int) -> Any:
     return detector
 
 
-def _pass_share(detector: Any, share: float) -> None:
+def _force_screen_share(detector: Any, share: float) -> None:
     """Have the untrained screen pass an even `share` of the regions, by setting its background logit."""
 
-    def decide(module: nn.Module, inputs: Any, logits: Tensor) -> None:
+    def set_background(module: nn.Module, inputs: Any, logits: Tensor) -> None:
         passed = (torch.arange(len(logits) + 1, device=logits.device) * share).floor().diff()
         logits[:, -1] = logits.max() + 30 * (1 - passed) - 10 * passed
 
     head = detector.roi_head
-    cheap = head.bbox_head if hasattr(head, "gbd") else head.screen
-    for name, module in cheap.named_modules():
+    screen = head.bbox_head if hasattr(head, "gbd") else head.screen
+    for name, module in screen.named_modules():
         if name.endswith("fc_cls"):
-            module.register_forward_hook(decide)
+            module.register_forward_hook(set_background)
 
 
 def detector_inference(
@@ -107,11 +107,11 @@ def detector_inference(
     """One image, from pixels to detections after NMS."""
     ours = _build(cfg, setup, proposals).eval()
     batch = random_batch(ours, 1, shape, proposals)
-    screens = hasattr(ours.roi_head, "gbd") or getattr(ours.roi_head, "screen", None) is not None
-    if screens:
-        _pass_share(ours, screen_share)
+    has_screen = hasattr(ours.roi_head, "gbd") or getattr(ours.roi_head, "screen", None) is not None
+    if has_screen:
+        _force_screen_share(ours, screen_share)
     models = {against: stock_detector(ours) if against == "stock" else plain_detector(ours)}
-    if screens:
+    if has_screen:
         models["ours, no screening"] = without_screening(ours)
     models["ours"] = ours
 
@@ -130,7 +130,8 @@ def detector_training(
 
     def contender(name: str, model: Any) -> Contender:
         wrapper = build_optim_wrapper(model, {"optimizer": cfg.optim_wrapper.optimizer})
-        wrapper.update_params(sum(0 * parameter.sum() for parameter in model.parameters()))  # Makes its state.
+        # An optimiser makes its state at the first update, and the state counts as resident memory.
+        wrapper.update_params(sum(0 * parameter.sum() for parameter in model.parameters()))
         state = [value for entry in wrapper.optimizer.state.values() for value in entry.values()]
 
         def step() -> None:

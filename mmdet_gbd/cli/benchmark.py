@@ -4,7 +4,7 @@ import argparse
 
 from mmdet_gbd.cli._options import CONFIG_HELP, add_cfg_options, config_from
 
-# What the default screen of the trained VOC2007 model passes of 1,000 proposals: see docs/performance.md.
+# The share of 1,000 proposals that the trained VOC2007 model's screen passes by default: see docs/performance.md.
 MEASURED_SHARE = 0.11
 
 

@@ -1,1 +1,1 @@
-"""Plain PyTorch, with no MMDetection: context geometry, pooling and fast convolution."""
+"""Plain PyTorch, with no MMDetection: geometry, pooling and message passing. `cpu` has the fast paths."""

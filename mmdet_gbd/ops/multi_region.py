@@ -6,7 +6,8 @@ RoIs are rows of (image index, x1, y1, x2, y2) in the input image's pixels. N bo
 import torch
 from torch import Tensor
 
-from mmdet_gbd.ops.pooling import RoIPool, bin_cells
+from mmdet_gbd.ops.geometry import bin_cells
+from mmdet_gbd.ops.pooling import RoIPool
 from mmdet_gbd.ops.runtime import widen
 
 
@@ -18,7 +19,7 @@ def half_rois(rois: Tensor) -> Tensor:
     return torch.stack([torch.stack([index, *half], dim=1) for half in halves], dim=1)
 
 
-def _cut(outer: Tensor, hole: Tensor, size: int, extent: int) -> Tensor:
+def _bin_edges(outer: Tensor, hole: Tensor, size: int, extent: int) -> Tensor:
     """Along one axis, (N, S, 4): the cells at which each bin starts, enters the hole, leaves it, and stops."""
     start, count = bin_cells(outer, size, extent)
     stop, edges = start + count, (hole + 0.5).floor().long()
@@ -32,8 +33,8 @@ def ring_pool(maps: Tensor, outer: Tensor, holes: Tensor, size: int, spatial_sca
     What remains of a bin is up to four rectangles, each of which is pooled as a box of its own.
     """
     _, channels, height, width = maps.shape
-    rows = _cut(outer[:, 2::2] * spatial_scale, holes[:, 2::2] * spatial_scale, size, height)[:, :, None]
-    columns = _cut(outer[:, 1::2] * spatial_scale, holes[:, 1::2] * spatial_scale, size, width)[:, None]
+    rows = _bin_edges(outer[:, 2::2] * spatial_scale, holes[:, 2::2] * spatial_scale, size, height)[:, :, None]
+    columns = _bin_edges(outer[:, 1::2] * spatial_scale, holes[:, 1::2] * spatial_scale, size, width)[:, None]
     # The rectangles are, in this order, above the hole, below it, to its left and to its right.
     top, bottom = rows[..., [0, 2, 1, 1]], rows[..., [1, 3, 2, 2]]
     left, right = columns[..., [0, 0, 0, 2]], columns[..., [3, 3, 1, 3]]

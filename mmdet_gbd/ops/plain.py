@@ -1,6 +1,7 @@
 """The paper's equations written the obvious way: the tests' reference and the benchmark's baseline.
 
-One `nn.Conv2d` a symbol, indexed as in the paper but from 0. Nothing here may be made slower, or cleverer.
+One `nn.Conv2d` a symbol, indexed as in the paper but from 0. Speed-ups are measured against this
+code, so it must be neither optimised nor slowed down.
 """
 
 import torch

@@ -1,4 +1,4 @@
-"""What the fast paths need to know about how they are being run, and the pieces they share."""
+"""How the code is being run (device, precision, allocator), and working on a tensor in slices."""
 
 import ctypes
 import functools
@@ -6,7 +6,7 @@ import platform
 from collections.abc import Callable, Sequence
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 _is_compiling = getattr(torch.compiler, "is_compiling", None) or torch._utils.is_compiling
 
@@ -26,23 +26,13 @@ def widen(values: Tensor) -> Tensor:
     return values.to(torch.promote_types(values.dtype, torch.float32))
 
 
-def matmul(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:
-    """`left @ right + bias` for CPU matrices, without gradients.
-
-    `torch.matmul` calls MKL, which on AMD cores reaches less than half of oneDNN's speed.
-    """
-    usable = torch.backends.mkldnn.is_available() and torch.backends.mkldnn.enabled
-    if usable and (left.dtype == torch.float32 or torch.ops.mkldnn._is_mkldnn_bf16_supported()):
-        return torch.ops.mkldnn._linear_pointwise(left, right.T, bias, "none", [], "")
-    return nn.functional.linear(left, right.T, bias)
-
-
 @functools.cache
 def keep_freed_memory() -> None:
     """Have glibc reuse large blocks, and keep up to 1 GiB of freed ones, for the rest of the process.
 
     By default it hands them back to the kernel at once, and touching fresh pages costs 20 times as much as writing to
-    used ones: more than a fast convolution saves.
+    used ones: more than a fast convolution saves. This changes the whole process, so it is for a program to call, and
+    never for a layer.
     """
     if platform.libc_ver()[0] == "glibc":
         trim_threshold, mmap_threshold = -1, -3
@@ -54,11 +44,12 @@ def keep_freed_memory() -> None:
 def even_split(values: Tensor, limit: int) -> tuple[Tensor, ...]:
     """The fewest slices of at most `limit` rows, of nearly equal length. An empty tensor is one slice."""
     count = -(-len(values) // max(1, limit))
-    return values.chunk(count) if count > 1 else (values,)  # Exported, even a split in one fixes the length.
+    # In an exported graph, even a split into one slice would fix the number of rows.
+    return values.chunk(count) if count > 1 else (values,)
 
 
 def join(slices: Sequence[Tensor]) -> Tensor:
-    """`torch.cat` in the slices' own memory order, which it knows for only some shapes."""
+    """`torch.cat` that keeps the slices' memory order for any shape, and not only for channels-last maps."""
     if len(slices) == 1:
         return slices[0]
     order = [0, *sorted(range(1, slices[0].dim()), key=slices[0].stride, reverse=True)]

@@ -42,7 +42,7 @@ def test_a_training_step_in_mixed_precision(cli, fast_bfloat16):
     assert {name: row["type"] for name, row in table.items()} == {"plain": "float32", "ours": "bfloat16"}
 
 
-def test_a_drop_in_races_its_stock_model(cli):
+def test_a_drop_in_is_compared_with_its_stock_model(cli):
     options = ("--against", "stock", "--image-size", 64, 64, "--regions", 20)
     table = rows(cli("benchmark", "faster_rcnn_gbd_drop_in_r18_voc07", *options, *QUICK))
     assert float(table["stock"]["GFLOP"]) < float(table["ours"]["GFLOP"])

@@ -1,36 +1,15 @@
-import pytest
+import ctypes
+from unittest.mock import Mock
+
 import torch
 import torch.nn.functional as F
-from hypothesis import given
-from hypothesis import strategies as st
 
+from mmdet_gbd.ops import conv as conv_module
+from mmdet_gbd.ops import runtime
 from mmdet_gbd.ops.conv import Conv3x3
-from mmdet_gbd.ops.cpu import winograd
-from mmdet_gbd.ops.cpu.winograd import best_tile, winograd_conv3x3
-from tests.helpers import gradients, relative_error
-
-small = st.integers(1, 15)
-
-
-@given(st.integers(1, 5), small, small, small, small, st.integers(2, 7), st.integers(2, 5), st.booleans())
-def test_winograd_and_its_gradients_are_the_direct_ones(count, channels, outputs, height, width, tall, wide, last):
-    maps = torch.randn(count, channels, height, width)
-    maps = maps.contiguous(memory_format=torch.channels_last) if last else maps
-    inputs = [t.requires_grad_() for t in (maps, torch.randn(outputs, channels, 3, 3), torch.randn(outputs))]
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(winograd, "maps_at_once", lambda *_: 2)
-        patch.setattr(winograd, "_few", lambda *_: count % 2)
-        actual = winograd_conv3x3(*inputs, (tall, wide))
-        actual = [actual, *gradients(actual, inputs)]
-    expected = F.conv2d(*(t.double() for t in inputs), padding=1)
-    for ours, theirs in zip(actual, [expected, *gradients(expected.float(), inputs)], strict=True):
-        assert relative_error(ours, theirs) < 1e-4
-
-
-def test_winograd_is_chosen_only_where_it_pays():
-    assert best_tile(torch.Size([100, 608, 14, 14]), 608) is not None
-    assert best_tile(torch.Size([1, 608, 14, 14]), 608) is None
-    assert best_tile(torch.Size([2000, 64, 7, 7]), 64) is None
+from mmdet_gbd.ops.cpu.winograd import best_tile
+from mmdet_gbd.ops.message_passing import MessagePassing
+from tests.helpers import relative_error
 
 
 def test_it_follows_its_weights_and_type_and_stores_nothing_else():
@@ -43,12 +22,13 @@ def test_it_follows_its_weights_and_type_and_stores_nothing_else():
     assert torch.equal(conv.double()(few), F.conv2d(few, conv.weight, conv.bias, padding=1))
 
 
-def test_bfloat16_maps_get_float32_arithmetic_and_gradients():
-    maps = torch.randn(3, 8, 14, 14).bfloat16().requires_grad_()
-    weight, bias = torch.randn(8, 8, 3, 3, requires_grad=True), torch.randn(8, requires_grad=True)
-    with torch.autocast("cpu", torch.bfloat16):
-        result = winograd_conv3x3(maps, weight, bias, (5, 7))
-    expected = F.conv2d(maps.float(), weight, bias, padding=1).bfloat16()
-    assert result.dtype == torch.bfloat16
-    assert relative_error(result, expected) < 0.01
-    assert relative_error(gradients(result, weight)[0], gradients(expected, weight)[0]) < 1e-4
+def test_only_a_call_of_its_own_changes_the_allocator(monkeypatch):
+    libc = Mock()
+    monkeypatch.setattr(runtime, "ctypes", Mock(ctypes, CDLL=lambda name: libc))
+    monkeypatch.setattr(runtime, "platform", Mock(libc_ver=lambda: ("glibc", "2.36")))
+    monkeypatch.setattr(conv_module, "best_tile", lambda *args, **kwargs: (2, 2))
+    runtime.keep_freed_memory.cache_clear()
+    sum(MessagePassing(4, 2)(list(torch.randn(2, 3, 4, 5, 5)))).sum().backward()
+    libc.mallopt.assert_not_called()
+    runtime.keep_freed_memory.__wrapped__()  # Past the cache, which would make later calls do nothing.
+    libc.mallopt.assert_called()

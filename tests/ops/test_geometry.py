@@ -1,6 +1,7 @@
 import torch
+from torch.overrides import TorchFunctionMode
 
-from mmdet_gbd.ops.geometry import context_rois
+from mmdet_gbd.ops.geometry import bin_cells, context_rois
 
 
 def test_boxes_are_scaled_about_their_centre_and_not_clipped(device):
@@ -16,3 +17,21 @@ def test_half_precision_boxes_are_widened_first():
 
 def test_no_boxes():
     assert context_rois(torch.empty(0, 5), (0.2, 0.8)).shape == (0, 2, 5)
+
+
+class WithoutFloat64(TorchFunctionMode):
+    """As on Apple's GPUs."""
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        result = function(*args, **(kwargs or {}))
+        assert getattr(result, "dtype", None) != torch.float64, function
+        return result
+
+
+def test_ends_round_as_in_c_without_float64():
+    halves = torch.tensor([0.5, 1.5, 2.5, 1023.5, 2**23 - 0.5, 2**23 + 1])
+    ends = torch.cat([halves, halves.nextafter(torch.zeros(1)), halves.nextafter(2 * halves)])
+    rounded = (ends.double() + 0.5).floor().long()
+    with WithoutFloat64():
+        first, _ = bin_cells(torch.stack([ends, ends], dim=1), 1, 2**24)
+    assert torch.equal(first[:, 0], rounded)

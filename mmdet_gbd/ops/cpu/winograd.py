@@ -17,11 +17,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from mmdet_gbd.ops.runtime import even_split, keep_freed_memory, map_slices, matmul
+from mmdet_gbd.ops.cpu.products import matmul
+from mmdet_gbd.ops.runtime import even_split, map_slices
 
 _MAX_TILE_AREA = 35  # A 7 x 7 tile is barely faster than 7 x 5, and its rounding errors add up to 1e-4 over a block.
 _POINTS_AT_ONCE = 9  # Few enough for the transformed filters to stay in the processor's cache.
-_PASS_ELEMENTS = 12_000_000  # Of the input; bounds the scratch memory.
+_PASS_ELEMENTS = 12_000_000  # The most input elements that one pass takes, which bounds the scratch memory.
 
 # Finite interpolation points for each tile size, to which infinity is added. They were searched for the least
 # float32 rounding error.
@@ -110,7 +111,7 @@ def best_tile(shape: torch.Size, out_channels: int, direct_speed: float = 1.0) -
 
     def cost(tile: tuple[int, int]) -> float:
         points, rows = (tile[0] + 2) * (tile[1] + 2), count * -(-height // tile[0]) * -(-width // tile[1])
-        products, filters, call = rows * pairs, (100 if _few(rows, out_channels) else 160) * pairs, 6e6
+        products, filters, call = rows * pairs, (100 if _has_few_tiles(rows, out_channels) else 160) * pairs, 6e6
         return points * (products + filters + call + rows * (channels + out_channels) * (points + 110))
 
     tile = min(((y, x) for y in _POINTS for x in _POINTS if y * x <= _MAX_TILE_AREA), key=cost)
@@ -118,12 +119,12 @@ def best_tile(shape: torch.Size, out_channels: int, direct_speed: float = 1.0) -
 
 
 def maps_at_once(channels: int, height: int, width: int) -> int:
-    """How many maps to work on at a time: enough to pay for the filter transforms, and no more."""
+    """How many maps to work on at a time: just enough for the filter transforms to be a small share of the work."""
     cells = min(max(64 * channels, 8192), _PASS_ELEMENTS // channels)
     return max(1, cells // (height * width))
 
 
-def _few(rows: int, out_channels: int) -> bool:
+def _has_few_tiles(rows: int, out_channels: int) -> bool:
     """Whether the tiles are so few that moving the filters through memory takes longer than the products do."""
     return 8 * rows <= out_channels
 
@@ -131,7 +132,9 @@ def _few(rows: int, out_channels: int) -> bool:
 def _products(plan: _Plan, inputs: Tensor, weight: Tensor) -> Iterator[Tensor]:
     """Point by point, (P, T * N, C) times the transformed filters: one (T * N, O) matrix each."""
     outputs, channels = weight.shape[:2]
-    if _few(inputs.shape[1], outputs):  # oneDNN repacks only its right operand, so the filters go on the left.
+    if _has_few_tiles(
+        inputs.shape[1], outputs
+    ):  # oneDNN repacks only its right operand, so the filters go on the left.
         filters = matmul(plan.filter, weight.reshape(-1, 9).T).view(-1, outputs, channels)
         yield from (matmul(one, values.T).T for one, values in zip(filters, inputs, strict=True))
         return
@@ -172,7 +175,8 @@ class _Convolution(torch.autograd.Function):
         ctx.save_for_backward(maps, weight)
         ctx.plan = plan
         with torch.autocast("cpu", enabled=False):
-            return _convolve(plan, maps, weight, bias).detach()  # As a view, it could not be changed in place.
+            # Autograd forbids changing a custom function's output in place if it is a view, as this is until detached.
+            return _convolve(plan, maps, weight, bias).detach()
 
     @staticmethod
     @torch.autograd.function.once_differentiable
@@ -194,5 +198,4 @@ def winograd_conv3x3(maps: Tensor, weight: Tensor, bias: Tensor, tile: tuple[int
 
     The arithmetic is float32 whatever the type of `maps`, which is also the result's.
     """
-    keep_freed_memory()
     return _Convolution.apply(maps, weight, bias, _plan(maps.shape[2], maps.shape[3], tile))
