@@ -3,6 +3,8 @@ import pytest
 import timm.models
 import torch
 from mmdet.models import RPNHead
+from mmengine.config import Config
+from mmengine.runner import CheckpointLoader
 from PIL import Image
 
 from mmdet_gbd import GBDError
@@ -21,6 +23,12 @@ FROZEN = {
 }
 
 
+def configure(*args, **kwargs):
+    """`load_config`, but its dumps are left unformatted: formatting them takes longer than these runs do."""
+    cfg = load_config(*args, **kwargs)
+    return Config(cfg.to_dict(), filename=cfg.filename, format_python_code=False)
+
+
 @pytest.fixture
 def run(demo_config, monkeypatch, tmp_path):
     """Trains, and gives the number of images that went through the backbone and the trained weights."""
@@ -30,7 +38,7 @@ def run(demo_config, monkeypatch, tmp_path):
 
     def run(options, amp=False):
         images.clear()
-        runner = train(load_config(demo_config, {**FROZEN, **options}), amp=amp)
+        runner = train(configure(demo_config, {**FROZEN, **options}), amp=amp)
         return sum(images), runner.model.state_dict()
 
     return run
@@ -55,6 +63,27 @@ def test_stale_features_are_never_used(run, tmp_path):
     assert run({**fixed, "randomness.seed": 1})[0] == 8  # Other backbone weights
     assert run({**fixed, "model.data_preprocessor.std": [60, 60, 60]})[0] == 8
     assert run({**fixed, "model.backbone.frozen": False})[0] == 8
+
+
+@on_cpu
+def test_resuming_with_averaged_weights_and_testing_with_views_are_unaffected(demo_config):
+    def run(name, max_gb):
+        options = {
+            **FROZEN,
+            "custom_hooks": [{"type": "EMAHook", "momentum": 0.5}],
+            "default_hooks.feature_cache": {"max_gb": max_gb, "in_tests": True},
+            "tta.scales": [1],
+            "work_dir": name,
+        }
+        train(configure(demo_config, options))
+        cfg = configure(demo_config, options | {"train_cfg.max_epochs": 2})
+        weights = train(cfg, resume="auto").model.state_dict()
+        evaluate(cfg, f"{name}/epoch_2.pth", tta=True, out=f"{name}.pkl")
+        saved = CheckpointLoader.load_checkpoint(f"{name}/epoch_2.pth")
+        scores = [one["pred_instances"]["scores"] for one in mmengine.load(f"{name}.pkl")]
+        return weights, saved["state_dict"], saved["ema_state_dict"], scores
+
+    torch.testing.assert_close(run("cached", 1), run("uncached", 0), atol=1e-4, rtol=0)
 
 
 def test_the_store_stays_within_its_size_and_keeps_what_this_run_uses(tmp_path):
@@ -105,7 +134,7 @@ def test_a_frozen_neck_and_rpn_are_cached_too_and_change_nothing(demo_config, mo
     }
 
     def run(name, **options):
-        cfg = load_config("evidence_gbd", small | options | {"work_dir": name}, data="work_dirs/demo/data")
+        cfg = configure("evidence_gbd", small | options | {"work_dir": name}, data="work_dirs/demo/data")
         images.clear()
         weights = train(cfg).model.state_dict()
         evaluate(cfg, f"{name}/epoch_2.pth", out=f"{name}.pkl")

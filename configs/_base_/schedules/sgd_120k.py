@@ -1,5 +1,4 @@
-# The same 120,000 steps, counted as steps, for data that is too large for a whole epoch. Checkpoints and logs belong
-# to the runtime and count epochs: have them count steps in your config, as `common/ilsvrc_120k.py` does.
+# The same 120,000 steps, counted as steps, for data that is too large for a whole epoch.
 _base_ = "sgd_87e.py"
 
 train_cfg = dict(_delete_=True, type="IterBasedTrainLoop", max_iters=120_000, val_interval=60_000)
