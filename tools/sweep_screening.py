@@ -18,6 +18,7 @@ from tqdm import tqdm
 
 from mmdet_gbd.apis.inference import Detector
 from mmdet_gbd.cli._options import add_config_arguments, config_from
+from mmdet_gbd.models.roi_heads.postprocessing import boxes_by_class, select_detections, weigh_by_objectness
 from mmdet_gbd.models.roi_heads.screening import Prediction, predict_in_slices, refine
 from mmdet_gbd.ops.runtime import keep_freed_memory
 
@@ -54,11 +55,14 @@ def main() -> None:
         with detector.running():
             data = model.data_preprocessor(batch, False)
             (sample,), feats = data["data_samples"], model.extract_feat(data["inputs"])
-            rois = torch.nn.functional.pad(model.rpn_head.predict(feats, [sample])[0].bboxes, (1, 0))
+            (proposals,) = model.rpn_head.predict(feats, [sample])
+            rois = torch.nn.functional.pad(proposals.bboxes, (1, 0))
             for name, count, (logits, deltas) in variants(head, feats, rois):
-                (sample.pred_instances,) = head.bbox_head.predict_by_feat(
-                    [rois[: len(logits)]], [logits], [deltas], [sample.metainfo], head.test_cfg, rescale=True
+                (scored,) = head.bbox_head.predict_by_feat(
+                    [rois[: len(logits)]], [logits], [deltas], [sample.metainfo], rescale=True
                 )
+                weighted = weigh_by_objectness(scored.scores, proposals.scores[: len(logits)], head.test_cfg)
+                sample.pred_instances = select_detections(weighted, boxes_by_class(scored), head.test_cfg).instances()
                 if name not in evaluators:
                     evaluators[name] = Evaluator(cfg.test_evaluator)
                     evaluators[name].dataset_meta = loader.dataset.metainfo

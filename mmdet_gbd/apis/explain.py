@@ -11,8 +11,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from mmdet.models.layers import multiclass_nms
-from mmdet.structures import DetDataSample
+from mmengine.structures import InstanceData
 from torch import Tensor, nn
 
 from mmdet_gbd.apis.inference import Detector, Picture, as_pixels, frame_of, path_of
@@ -20,7 +19,7 @@ from mmdet_gbd.datasets.report import abridged
 from mmdet_gbd.errors import GBDError
 from mmdet_gbd.inference.box_scoring import score_regions, unscreened_head
 from mmdet_gbd.models import MultiContextRoIExtractor
-from mmdet_gbd.models.roi_heads.objectness import proposal_weights, weigh
+from mmdet_gbd.models.roi_heads.postprocessing import select_detections, weigh_by_objectness
 from mmdet_gbd.models.score_average import proposals_of
 from mmdet_gbd.ops.geometry import context_rois
 from mmdet_gbd.ops.message_passing import MessagePassing
@@ -70,26 +69,31 @@ def explain(detector: Detector, picture: Picture, rank: int = 1, name: str | Non
         image, sample = detector.prepare(pixels, path_of(picture))
         scale, corner = frame_of(sample, detector.device)
         feats = detector.model.extract_feat(image)
-        ranked = [
-            one
-            for one in _detections(detector.model, feats, sample, corner)
-            if name in (None, detector.classes[one[1]])
-        ]
+        (proposals,) = proposals_of(detector.model, feats, [sample])
+
+        def score(some: InstanceData) -> tuple[Tensor, Tensor]:
+            scores, boxes = score_regions(head, feats, some.bboxes.float(), corner)
+            return weigh_by_objectness(scores, some.get("scores"), head.test_cfg), boxes
+
+        found = select_detections(*score(proposals), head.test_cfg)
+        pairs = zip(found.regions.tolist(), found.labels.tolist(), strict=True)
+        ranked = [(row, label) for row, label in pairs if name in (None, detector.classes[label])]
         if not 1 <= rank <= len(ranked):
             raise GBDError(
                 f"{path_of(picture) or 'The picture'}: the model finds {len(ranked)} detections"
                 f"{f' of {name}' if name else ''}, so there is none of rank {rank}. The best has rank 1."
             )
-        region, label, weight = ranked[rank - 1]
+        row, label = ranked[rank - 1]
+        proposal = proposals[row]
 
         def score_without(senders: Iterable[int]) -> float:
             with _hooked(_messages_from(passes, senders), lambda _, __, sent: torch.zeros_like(sent)):
-                return weight * float(score_regions(head, feats, region, corner)[0][0, label])
+                return float(score(proposal)[0][0, label])
 
         opened: dict[nn.Module, list[Tensor]] = defaultdict(list)
         gates = [gate for one in passes for way in (one.outward, one.inward) for gate in way.gate or ()]
         with _hooked(gates, lambda gate, _, logits: opened[gate].append(logits.float().sigmoid().mean(dim=(0, 1)))):
-            scores, boxes = score_regions(head, feats, region, corner)
+            scores, boxes = score(proposal)
 
         def gate_maps(chains: Iterable[Any]) -> np.ndarray:
             return np.mean([[opened[gate][0].cpu().numpy() for gate in chain] for chain in chains], axis=0)
@@ -98,10 +102,10 @@ def explain(detector: Detector, picture: Picture, rank: int = 1, name: str | Non
             pixels=pixels,
             name=detector.classes[label],
             label=label,
-            score=weight * float(scores[0, label]),
+            score=float(scores[0, label]),
             box=(boxes[0, label] / scale).cpu().numpy(),
             scales=[1 + padding for padding in paddings],
-            contexts=context_rois(nn.functional.pad(region / scale, (1, 0)), paddings)[0, :, 1:].cpu().numpy(),
+            contexts=context_rois(nn.functional.pad(proposal.bboxes / scale, (1, 0)), paddings)[0, :, 1:].cpu().numpy(),
             outward_gates=gate_maps(one.outward.gate for one in passes) if gates else None,
             inward_gates=gate_maps(one.inward.gate for one in passes)[::-1] if gates else None,
             cut_scores=[score_without([k]) for k in range(len(paddings))],
@@ -118,20 +122,6 @@ def _find_block(head: nn.Module, config: str) -> tuple[list[MessagePassing], tup
         if isinstance(module, MultiContextRoIExtractor) and module.num_contexts == len(passes[0].outward.own):
             return passes, module.paddings
     raise GBDError(f"{config}: explain needs contexts that come from a MultiContextRoIExtractor.")
-
-
-def _detections(model: Any, feats: Any, sample: DetDataSample, corner: Tensor) -> list[tuple[Tensor, int, float]]:
-    """The proposal (1, 4), the label and the proposal's weight of each detection, best first."""
-    proposals, cfg = proposals_of(model, feats, [sample])[0], model.roi_head.test_cfg
-    if not len(proposals):
-        return []
-    regions, weights = proposals.bboxes.float(), proposal_weights(proposals, cfg)
-    scores, boxes = score_regions(model.roi_head, feats, regions, corner)
-    _, labels, pairs = multiclass_nms(
-        boxes.flatten(1), weigh(scores, weights), cfg.score_thr, cfg.nms, cfg.max_per_img, return_inds=True
-    )
-    rows = pairs // boxes.shape[1]
-    return list(zip(regions[rows, None], labels.tolist(), weights[rows, 0].tolist(), strict=True))
 
 
 def _messages_from(passes: Iterable[MessagePassing], senders: Iterable[int]) -> Iterator[nn.Module]:

@@ -67,5 +67,5 @@ def stock_detector(detector: Any) -> Any:
         raise GBDError(f"--against stock needs a drop-in config, and this has a {type(detector.roi_head).__name__}.")
     detector = copy.deepcopy(detector)
     del detector.roi_head.gbd
-    detector.roi_head.__class__ = type(detector.roi_head).__base__
+    detector.roi_head.__class__ = type(detector.roi_head).__bases__[-1]
     return detector

@@ -8,18 +8,17 @@ from typing import Any
 
 import torch
 from mmdet.models import TwoStageDetector
-from mmdet.models.layers import multiclass_nms
 from mmdet.structures import SampleList
 from mmdet.utils import InstanceList
 from mmengine.structures import InstanceData
 from torch import Tensor, nn
 
 from mmdet_gbd.errors import GBDError
-from mmdet_gbd.ops.voting import candidates, vote
+from mmdet_gbd.models.roi_heads.postprocessing import boxes_by_class, select_detections
 
 
 def require_box_detector(model: nn.Module, name: str) -> None:
-    """Refuse a model that does more, or less, than score and move proposals."""
+    """Refuse a model that has no RoI head to score given proposals with, or that also predicts masks."""
     if not isinstance(model, TwoStageDetector) or not model.with_roi_head or model.with_mask:
         raise GBDError(f"{name}: averaging needs a Fast, Faster or Cascade R-CNN without a mask head.")
 
@@ -50,21 +49,16 @@ class ScoreAverage(nn.Module):
         self.test_cfg = members[0].test_cfg
 
     def test_step(self, data: dict[str, Any]) -> SampleList:
-        proposals, opinions = None, []
+        proposals, predictions = None, []
         for member in self.members:
             batch = member.data_preprocessor(data, False)
             feats, samples = member.extract_feat(batch["inputs"]), batch["data_samples"]
             if proposals is None:
                 proposals = proposals_of(member, feats, samples)
-            opinions.append(score_proposals(member, feats, samples, proposals))
-        return member.add_pred_to_datasample(samples, [self._merge(image) for image in zip(*opinions, strict=True)])
+            predictions.append(score_proposals(member, feats, samples, proposals))
+        return member.add_pred_to_datasample(samples, [self._merge(image) for image in zip(*predictions, strict=True)])
 
-    def _merge(self, opinions: Sequence[InstanceData]) -> InstanceData:
-        scores = torch.stack([one.scores.float() for one in opinions]).mean(0)
-        per_class = torch.broadcast_tensors(*(one.bboxes.float().unflatten(1, (-1, 4)) for one in opinions))
-        boxes, cfg = torch.stack(per_class).mean(0).flatten(1), self.test_cfg.rcnn
-        found, labels = multiclass_nms(boxes, scores, cfg.score_thr, cfg.nms, cfg.max_per_img)
-        kept = found[:, :4]
-        if cfg.get("vote_iou"):
-            kept = vote(kept, labels, *candidates(boxes, scores, cfg.score_thr), cfg.vote_iou)
-        return InstanceData(bboxes=kept, scores=found[:, 4], labels=labels)
+    def _merge(self, predictions: Sequence[InstanceData]) -> InstanceData:
+        scores = torch.stack([one.scores.float() for one in predictions]).mean(0)
+        boxes = torch.stack(torch.broadcast_tensors(*(boxes_by_class(one).float() for one in predictions))).mean(0)
+        return select_detections(scores, boxes, self.test_cfg.rcnn).instances()

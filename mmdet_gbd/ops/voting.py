@@ -12,10 +12,3 @@ def vote(kept: Tensor, kept_labels: Tensor, boxes: Tensor, scores: Tensor, label
     # No matrix product, which autocast would round to a few pixels. A box without area has no voters.
     total = weights.sum(1)
     return torch.where(total > 0, (weights * boxes).sum(1) / total, kept)
-
-
-def candidates(boxes: Tensor, scores: Tensor, min_score: float) -> tuple[Tensor, Tensor, Tensor]:
-    """The voters' boxes, scores and labels, from a head's `boxes` (R, 4) or (R, N * 4) and `scores` (R, N + 1)."""
-    rows, labels = (scores[:, :-1] > min_score).nonzero().unbind(1)
-    per_class = boxes.unflatten(1, (-1, 4)).expand(-1, scores.shape[1] - 1, -1)
-    return per_class[rows, labels], scores[rows, labels], labels

@@ -1,6 +1,5 @@
 import pytest
 import torch
-from mmengine.config import ConfigDict
 from mmengine.utils import digit_version
 
 from mmdet_gbd import GBDError
@@ -80,15 +79,3 @@ def test_it_compiles_whole_and_not_again_for_each_region_count(channels, tail, t
 def test_a_mismatch_with_the_extractor_is_named():
     with pytest.raises(GBDError, match=r"expected \(4, 8, 4, 4\).*gives \(2, 8, 4, 4\)"):
         GBDBBoxHead(8, 4)(torch.zeros(1, 2, 8, 4, 4))
-
-
-@pytest.mark.parametrize("agnostic", [False, True])
-def test_voting_moves_a_kept_box_to_the_weighted_mean_of_its_class(agnostic):
-    head = GBDBBoxHead(8, 4, num_classes=2, reg_class_agnostic=agnostic)
-    rois = torch.tensor([[0.0, 10, 10, 50, 50], [0, 14, 10, 54, 50], [0, 12, 12, 50, 50], [0, 60, 60, 90, 90]])
-    chances = torch.tensor([[0.75, 0, 0.25], [0.25, 0, 0.75], [0, 0.5, 0.5], [0.2, 0, 0.8]])
-    settings = ConfigDict(score_thr=0.01, nms=dict(type="nms", iou_threshold=0.5), max_per_img=9, vote_iou=0.6)
-    deltas, metas = torch.zeros(4, 4 if agnostic else 8), [dict(img_shape=(100, 100), scale_factor=(2, 2))]
-    (found,) = head.predict_by_feat([rois], [chances.log()], [deltas], metas, settings, rescale=True)
-    assert found.labels.tolist() == [0, 1, 0]
-    torch.testing.assert_close(2 * found.bboxes, torch.tensor([[11.0, 10, 51, 50], [12, 12, 50, 50], [60, 60, 90, 90]]))

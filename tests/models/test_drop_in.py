@@ -4,14 +4,18 @@ import pytest
 import torch
 from mmdet.registry import MODELS
 from mmengine.hub import get_config
+from mmengine.structures import InstanceData
 
 from mmdet_gbd import GBDError
 from mmdet_gbd.apis.config import load_config
 from mmdet_gbd.apis.runs import train
+from mmdet_gbd.benchmark.baselines import stock_detector
 from mmdet_gbd.benchmark.workloads import random_batch
 from mmdet_gbd.checkpoints.verification import verify_checkpoint
 from mmdet_gbd.compat.checkpoints import read_checkpoint
+from tests.tiny_models import tiny  # noqa: F401
 
+# ruff: noqa: F811
 KINDS = ["faster", "mask", "cascade"]
 SMALL = {
     "model.backbone.init_cfg": None,
@@ -46,6 +50,7 @@ def test_a_stock_checkpoint_loads_whole_and_detects_the_same(kind, device):
     missing, unexpected = ours.load_state_dict(stock.state_dict(), strict=False)
     assert not unexpected
     assert all(key.startswith("roi_head.gbd.") for key in missing)
+    assert type(stock_detector(ours).roi_head) is type(stock.roi_head)
 
     batch = random_batch(stock, 1, (96, 128), 0)
     expected, actual = predict(stock, batch), predict(ours, batch)
@@ -60,6 +65,29 @@ def test_a_stock_checkpoint_loads_whole_and_detects_the_same(kind, device):
     assert not torch.equal(predict(ours, batch).scores, expected.scores)
     with pytest.raises(GBDError, match="is missing"):
         verify_checkpoint({k: v for k, v in ours.state_dict().items() if k != missing[0]}, "part.pth", ours, ())
+
+
+@pytest.mark.parametrize("kind", ["mask", "cascade"])
+def test_objectness_and_voting_apply(tiny, kind):
+    model = copy.deepcopy(tiny(kind).detector.model)
+    cfg, batch = model.roi_head.test_cfg, random_batch(model, 1, (96, 128), 0)
+    boxes = torch.tensor([[10.0, 10, 60, 60], [14, 10, 64, 60]])
+    batch["data_samples"][0].proposals = InstanceData(bboxes=boxes, scores=torch.full((2,), 0.25))
+    cfg.score_thr = 0
+    plain = predict(model, batch)
+
+    cfg.objectness_power = 0.5
+    weighted = predict(model, batch)
+    assert torch.equal(weighted.scores, plain.scores / 2) and torch.equal(weighted.bboxes, plain.bboxes)
+
+    cfg.objectness_power, cfg.vote_iou = 0, 0.5
+    voted = predict(model, batch)
+    assert torch.equal(voted.scores, plain.scores) and (voted.bboxes - plain.bboxes).abs().max() > 0.5
+    assert ("masks" in voted) == (kind == "mask")
+
+    batch["data_samples"][0].proposals = InstanceData(bboxes=boxes[:0])
+    cfg.objectness_power = 0.5
+    assert len(predict(model, batch)) == 0
 
 
 def short_run_on(folder):

@@ -10,13 +10,11 @@ import torch
 from mmdet.models.roi_heads import BBoxHead
 from mmdet.registry import MODELS
 from mmdet.utils import OptConfigType
-from mmengine.structures import InstanceData
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from mmdet_gbd.errors import GBDError
 from mmdet_gbd.ops.runtime import even_split, join, widen
-from mmdet_gbd.ops.voting import candidates, vote
 
 
 def _build_layers(cfg: Mapping[str, Any] | None, probe: Tensor) -> tuple[nn.Module, Tensor]:
@@ -108,15 +106,6 @@ class GBDBBoxHead(BBoxHead):
         """Logits (R, classes + 1) with the background last, and box deltas (R, classes * 4), both in float32."""
         features = self.dropout(self.embed(contexts))
         return widen(self.fc_cls(features)), widen(self.fc_reg(features))
-
-    def _predict_by_feat_single(self, *args: Any, rcnn_test_cfg: OptConfigType = None, **kwargs: Any) -> InstanceData:
-        """Adds box voting after NMS, where `test_cfg.rcnn.vote_iou` is set."""
-        kept = super()._predict_by_feat_single(*args, rcnn_test_cfg=rcnn_test_cfg, **kwargs)
-        if rcnn_test_cfg and rcnn_test_cfg.get("vote_iou") and len(kept):
-            every = super()._predict_by_feat_single(*args, **kwargs)
-            voters = candidates(every.bboxes, every.scores, rcnn_test_cfg["score_thr"])
-            kept.bboxes = vote(kept.bboxes, kept.labels, *voters, rcnn_test_cfg["vote_iou"])
-        return kept
 
     def loss(self, cls_score: Tensor, *args: Any, **kwargs: Any) -> dict[str, Tensor]:
         # Without regions `BBoxHead` gives no classification loss, and other ranks would wait for its gradient.

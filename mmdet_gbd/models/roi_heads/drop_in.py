@@ -1,7 +1,7 @@
 """GBD for a trained Faster, Mask or Cascade R-CNN.
 
 The stock heads stay as they are, under the same names, so a stock checkpoint loads whole. They also serve as the
-screen. A GBD branch beside each box head improves the predictions that may matter.
+screen. A GBD branch beside each box head improves the predictions for the regions that pass it.
 """
 
 from collections.abc import Sequence
@@ -17,6 +17,7 @@ from mmengine.model import ModuleList
 from torch import Tensor
 
 from mmdet_gbd.errors import GBDError
+from mmdet_gbd.models.roi_heads.postprocessing import PostprocessingMixin
 from mmdet_gbd.models.roi_heads.screening import Prediction, refine, screen_threshold
 from mmdet_gbd.models.roi_heads.side_head import SideHead
 
@@ -54,7 +55,9 @@ class GBDBranch(SideHead):
         logits, deltas = (torch.lerp(a.float(), b, self.share) for a, b in zip(stock, own, strict=True))
         return logits, deltas
 
-    def improve(self, results: dict[str, Any], feats: Sequence[Tensor], rois: Tensor, threshold: float) -> None:
+    def update_predictions(
+        self, results: dict[str, Any], feats: Sequence[Tensor], rois: Tensor, threshold: float
+    ) -> None:
         """Update a stock `_bbox_forward`'s results, for the regions that pass `threshold`."""
         logits, deltas = results["cls_score"], results["bbox_pred"]
 
@@ -63,7 +66,9 @@ class GBDBranch(SideHead):
 
         results["cls_score"], results["bbox_pred"] = refine((logits, deltas), threshold, mixed)
 
-    def learn(self, results: dict[str, Any], feats: Sequence[Tensor], rois: Tensor, targets: Sequence[Tensor]) -> None:
+    def add_losses(
+        self, results: dict[str, Any], feats: Sequence[Tensor], rois: Tensor, targets: Sequence[Tensor]
+    ) -> None:
         """Add the branch's losses to a stock `bbox_loss`'s results.
 
         The branch learns the whole task, not the stock head's errors, of which few are left on the training images.
@@ -77,7 +82,7 @@ class GBDBranch(SideHead):
 
 
 @MODELS.register_module()
-class GBDStandardRoIHead(StandardRoIHead):
+class GBDStandardRoIHead(PostprocessingMixin, StandardRoIHead):
     """The drop-in for `StandardRoIHead`, as in Faster and Mask R-CNN.
 
     Args:
@@ -94,18 +99,18 @@ class GBDStandardRoIHead(StandardRoIHead):
     def _bbox_forward(self, x: Sequence[Tensor], rois: Tensor) -> dict[str, Any]:
         results = super()._bbox_forward(x, rois)
         if not self.training:
-            self.gbd.improve(results, x, rois, screen_threshold(self.test_cfg))
+            self.gbd.update_predictions(results, x, rois, screen_threshold(self.test_cfg))
         return results
 
     def bbox_loss(self, x: Sequence[Tensor], sampling_results: list[SamplingResult]) -> dict[str, Any]:
         results = super().bbox_loss(x, sampling_results)
         rois = bbox2roi([result.priors for result in sampling_results])
-        self.gbd.learn(results, x, rois, self.bbox_head.get_targets(sampling_results, self.train_cfg))
+        self.gbd.add_losses(results, x, rois, self.bbox_head.get_targets(sampling_results, self.train_cfg))
         return results
 
 
 @MODELS.register_module()
-class GBDCascadeRoIHead(CascadeRoIHead):
+class GBDCascadeRoIHead(PostprocessingMixin, CascadeRoIHead):
     """The drop-in for `CascadeRoIHead`, with a branch at each stage. `gbd` is as for `GBDStandardRoIHead`."""
 
     def __init__(
@@ -120,10 +125,10 @@ class GBDCascadeRoIHead(CascadeRoIHead):
     def _bbox_forward(self, stage: int, x: Sequence[Tensor], rois: Tensor) -> dict[str, Any]:
         results = super()._bbox_forward(stage, x, rois)
         if not self.training:
-            self.gbd[stage].improve(results, x, rois, screen_threshold(self.test_cfg))
+            self.gbd[stage].update_predictions(results, x, rois, screen_threshold(self.test_cfg))
         return results
 
     def bbox_loss(self, stage: int, x: Sequence[Tensor], sampling_results: list[SamplingResult]) -> dict[str, Any]:
         results = super().bbox_loss(stage, x, sampling_results)
-        self.gbd[stage].learn(results, x, results["rois"], results["bbox_targets"])
+        self.gbd[stage].add_losses(results, x, results["rois"], results["bbox_targets"])
         return results

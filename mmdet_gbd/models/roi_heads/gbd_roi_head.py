@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import Any
 
-import torch
 from mmdet.models.roi_heads import StandardRoIHead
 from mmdet.models.task_modules import SamplingResult
 from mmdet.registry import MODELS
@@ -11,13 +10,13 @@ from mmdet.structures.bbox import bbox2roi
 from mmdet.utils import ConfigType, InstanceList, OptConfigType
 from torch import Tensor
 
-from mmdet_gbd.models.roi_heads.objectness import proposal_weights, weigh
+from mmdet_gbd.models.roi_heads.postprocessing import PostprocessingMixin
 from mmdet_gbd.models.roi_heads.screening import Prediction, predict_in_slices, refine, screen_threshold
 from mmdet_gbd.models.roi_heads.side_head import SideHead
 
 
 @MODELS.register_module()
-class GBDRoIHead(StandardRoIHead):
+class GBDRoIHead(PostprocessingMixin, StandardRoIHead):
     """`StandardRoIHead` for a `MultiContextRoIExtractor` and a `GBDBBoxHead`, with bounded memory at inference.
 
     Args:
@@ -49,25 +48,6 @@ class GBDRoIHead(StandardRoIHead):
         if self.screen is not None:
             losses |= self.screen.loss("screen", self.screen([level.detach() for level in x], rois), rois, targets)
         return {"loss_bbox": losses, "bbox_feats": contexts}
-
-    def predict_bbox(
-        self,
-        x: Sequence[Tensor],
-        batch_img_metas: list[dict],
-        rpn_results_list: InstanceList,
-        rcnn_test_cfg: OptConfigType,
-        rescale: bool = False,
-    ) -> InstanceList:
-        """Weighs the scores by the proposals' own, before NMS, where `test_cfg.objectness_power` is set."""
-        counts = [len(proposals) for proposals in rpn_results_list]
-        if not (self.test_cfg or {}).get("objectness_power") or not sum(counts):
-            return super().predict_bbox(x, batch_img_metas, rpn_results_list, rcnn_test_cfg, rescale)
-        rois = bbox2roi([proposals.bboxes for proposals in rpn_results_list])
-        weights = torch.cat([proposal_weights(proposals, self.test_cfg) for proposals in rpn_results_list])
-        results = self._bbox_forward(x, rois)
-        logits = weigh(results["cls_score"].softmax(dim=1), weights).log()
-        per_image = (values.split(counts) for values in (rois, logits, results["bbox_pred"]))
-        return self.bbox_head.predict_by_feat(*per_image, batch_img_metas, rcnn_test_cfg, rescale)
 
     def _bbox_forward(self, x: Sequence[Tensor], rois: Tensor) -> dict[str, Tensor]:
         def through_block(chosen: Tensor | slice) -> Prediction:

@@ -1,4 +1,4 @@
-"""Spending the block only on the regions that may matter, a bounded number at a time.
+"""Running the block only on the regions that may be objects, and on a bounded number of them at a time.
 
 A prediction is a pair: logits (R, classes + 1) with the background last, and box deltas (R, 4) or (R, classes * 4).
 """
@@ -17,7 +17,7 @@ Prediction = tuple[Tensor, Tensor]
 DEFAULT_SCREEN_THR = 0.2
 _POOLED_ELEMENTS_ON_CPU = 48_000_000
 _POOLED_ELEMENTS_ON_GPU = 128_000_000
-_FEWEST_CHANNELS = 16  # Crops of pixels have only 3, but the first layer makes them this many times their area.
+_FEWEST_CHANNELS = 16  # R-CNN's crops have 3 channels, but the first layer turns each pixel into about 16 values.
 
 
 def pooled_slices(extractor: MultiContextRoIExtractor, feats: Sequence[Tensor], rois: Tensor) -> Iterator[Tensor]:
