@@ -22,10 +22,10 @@ from mmdet.models.roi_heads import SingleRoIExtractor
 from mmdet.utils import get_test_pipeline_cfg
 from torch import Tensor, nn
 
-from mmdet_gbd.apis.inference import Detector
 from mmdet_gbd.datasets.configs import find_steps
 from mmdet_gbd.errors import GBDError
 from mmdet_gbd.inference.box_scoring import clip_boxes, score_regions, unscreened_head
+from mmdet_gbd.inference.predictor import Predictor
 from mmdet_gbd.models import MultiContextRoIExtractor
 from mmdet_gbd.outputs import check_output, write_output
 
@@ -55,11 +55,11 @@ class _Graph(nn.Module):
         batch = F.pad(
             batch, (0, (step - width % step) % step, 0, (step - height % step) % step), value=settings.pad_value
         )
-        corner = torch.stack([torch.as_tensor(width), torch.as_tensor(height)]).float()
-        return score_regions(self.head, self.model.extract_feat(batch), clip_boxes(boxes, corner), corner)
+        size = torch.stack([torch.as_tensor(width), torch.as_tensor(height)]).float()
+        return score_regions(self.head, self.model.extract_feat(batch), clip_boxes(boxes, size), size)
 
 
-class _OneContext(MultiContextRoIExtractor):
+class _TraceableRoIExtractor(MultiContextRoIExtractor):
     """Stands in for `SingleRoIExtractor`, whose trace would keep only the levels that the example's boxes use.
 
     MMCV's own translation of RoIAlign also shifts the boxes by half a cell too much from opset 16 on.
@@ -82,7 +82,7 @@ class _OneContext(MultiContextRoIExtractor):
         return super().forward(feats, rois)[:, 0]
 
 
-def export_onnx(detector: Detector, path: str | Path) -> tuple[float, float]:
+def export_onnx(detector: Predictor, path: str | Path) -> tuple[float, float]:
     """Write the model as ONNX, if ONNX Runtime agrees with PyTorch on another picture size and number of regions.
 
     Returns:
@@ -99,12 +99,12 @@ def export_onnx(detector: Detector, path: str | Path) -> tuple[float, float]:
     reference = _Graph(detector.model).eval()
     graph = copy.deepcopy(reference)
     if type(graph.head.bbox_roi_extractor) is SingleRoIExtractor:
-        graph.head.bbox_roi_extractor = _OneContext(graph.head.bbox_roi_extractor)
+        graph.head.bbox_roi_extractor = _TraceableRoIExtractor(graph.head.bbox_roi_extractor)
     image, boxes = _example(150, 203, regions=5)
     with torch.no_grad():
         expected = reference(image, boxes)
     try:
-        content = _describe(_trace(graph), detector)
+        content = _with_metadata(_trace(graph), detector)
         got = _run(content, image, boxes)
     except Exception as error:  # The exporter, the checker and the runtime each have errors of their own.
         raise GBDError(f"{name}: this model cannot be exported: {str(error).strip().splitlines()[0]}") from error
@@ -160,7 +160,7 @@ def _trace(graph: nn.Module) -> bytes:
     return file.getvalue()
 
 
-def _describe(content: bytes, detector: Detector) -> bytes:
+def _with_metadata(content: bytes, detector: Predictor) -> bytes:
     """Check the operators, and add what a program needs to know around the graph, as JSON metadata."""
     import onnx
 
@@ -171,9 +171,9 @@ def _describe(content: bytes, detector: Detector) -> bytes:
     for output, sizes in zip(model.graph.output, ([count + 1], [count, 4]), strict=True):
         output.CopyFrom(onnx.helper.make_tensor_value_info(output.name, onnx.TensorProto.FLOAT, ["regions", *sizes]))
     resize = next(find_steps(get_test_pipeline_cfg(cfg), "Resize"), {})
-    steps = ("objectness_power", "score_thr", "nms", "vote_iou", "max_per_img")
-    after = {key: cfg.model.test_cfg.rcnn.get(key) for key in steps}
-    notes = {"classes": detector.classes, "resize": resize, "postprocess": after}
+    keys = ("objectness_power", "score_thr", "nms", "vote_iou", "max_per_img")
+    postprocess = {key: cfg.model.test_cfg.rcnn.get(key) for key in keys}
+    notes = {"classes": detector.classes, "resize": resize, "postprocess": postprocess}
     onnx.helper.set_model_props(model, {key: json.dumps(value, default=str) for key, value in notes.items()})
     onnx.checker.check_model(content := model.SerializeToString())
     return content

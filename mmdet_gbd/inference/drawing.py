@@ -1,4 +1,7 @@
-"""Drawing detections: OpenCV for the shapes, and Pillow for names in any script."""
+"""Drawing detections: OpenCV for the shapes, and Pillow for names in any script.
+
+torchvision's drawing is not used: it takes one font, lets names run off the picture, is slower and needs PyTorch.
+"""
 
 import colorsys
 import functools
@@ -8,7 +11,7 @@ import numpy as np
 from matplotlib import font_manager
 from PIL import Image, ImageDraw, ImageFont
 
-from mmdet_gbd.apis.inference import Detections
+from mmdet_gbd.inference.results import Detections
 
 Colour = tuple[int, ...]
 
@@ -24,7 +27,7 @@ def draw_detections(pixels: np.ndarray, found: Detections) -> np.ndarray:
             canvas[found.masks[row]] = canvas[found.masks[row]] // 2 + np.array(colours[row], np.uint8) // 2
         cv2.rectangle(canvas, corners[row][:2], corners[row][2:], colours[row], line)
     for row in reversed(range(len(found))):
-        name, font = legible(found.names[row], int(found.labels[row]))
+        name, font = name_and_font(found.names[row], int(found.labels[row]))
         _paste(
             canvas, _tag(f"{name} {found.scores[row]:.2f}", font, 3 + 5 * max(line, 2), colours[row]), *corners[row][:2]
         )
@@ -32,7 +35,7 @@ def draw_detections(pixels: np.ndarray, found: Detections) -> np.ndarray:
 
 
 @functools.cache
-def legible(name: str, label: int) -> tuple[str, str]:
+def name_and_font(name: str, label: int) -> tuple[str, str]:
     """A class's name and the file of a font that has all its letters. Without such a font, its number stands in."""
     usual = font_manager.findfont("DejaVu Sans")
     installed = sorted(

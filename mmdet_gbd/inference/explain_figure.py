@@ -1,4 +1,4 @@
-"""An `Explanation` as a picture."""
+"""An `Explanation` as a figure."""
 
 import io
 from pathlib import Path
@@ -10,9 +10,9 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 from matplotlib.patheffects import withStroke
 
-from mmdet_gbd.apis.explain import Explanation
 from mmdet_gbd.errors import GBDError
-from mmdet_gbd.inference.drawing import legible
+from mmdet_gbd.inference.drawing import name_and_font
+from mmdet_gbd.inference.results import Explanation
 from mmdet_gbd.outputs import write_output
 
 _FORMATS = (".jpg", ".jpeg", ".png", ".pdf", ".svg")
@@ -31,7 +31,7 @@ def save_figure(explanation: Explanation, path: str | Path) -> None:
     _draw_contexts(left.subplots(), explanation)
     _draw_gates(upper, explanation)
     _draw_cuts(lower.subplots(), explanation)
-    content = io.BytesIO()  # Pillow, given a file, overlooks a write that is cut short.
+    content = io.BytesIO()  # Writing to a file itself, Pillow does not report a write that a full disk cuts short.
     figure.savefig(content, format=suffix[1:])
     with write_output(path) as scratch:
         scratch.write_bytes(content.getvalue())
@@ -65,7 +65,7 @@ def _draw_contexts(axes: Any, explanation: Explanation) -> None:
     )
     axes.set(xlim=(low[0], high[0]), ylim=(high[1], low[1]))
     axes.set_axis_off()
-    name, font = legible(explanation.name, explanation.label)
+    name, font = name_and_font(explanation.name, explanation.label)
     axes.set_title(f"{name} {explanation.score:.3f}", font=Path(font), fontsize=15, parse_math=False)
     axes.legend(loc="upper center", bbox_to_anchor=(0.5, 0), ncols=5, frameon=False, columnspacing=1, handlelength=1.2)
 

@@ -14,7 +14,7 @@ from mmdet_gbd.errors import GBDError
 from mmdet_gbd.files import atomic_write, scratch_file, writing
 
 VIDEO_SUFFIXES = (".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".wmv", ".flv")
-_MARK = ".detected"  # In every drawing's name, so that none replaces a user's picture or is taken for one.
+_DRAWING_MARK = ".detected"  # So that a drawing never replaces a user's picture, or is taken for an input.
 _UNWRITABLE = "OpenCV cannot write this video. --no-draw gives the predictions alone."
 
 
@@ -23,7 +23,7 @@ def is_video(path: Path) -> bool:
 
 
 def drawing_ending(source: Path) -> str:
-    return f"{_MARK}{'.mp4' if is_video(source) else '.jpg'}"
+    return f"{_DRAWING_MARK}{'.mp4' if is_video(source) else '.jpg'}"
 
 
 def is_drawing(path: Path) -> bool:
@@ -34,7 +34,7 @@ def write_jpeg(path: Path, pixels: np.ndarray) -> None:
     encoded, content = cv2.imencode(".jpg", pixels, [cv2.IMWRITE_JPEG_QUALITY, 90])
     if not encoded:
         raise GBDError(f"{path}: a JPEG cannot hold {pixels.shape[1]}x{pixels.shape[0]} pixels.")
-    with atomic_write(path, durable=False) as scratch:  # Waiting for the disk can take longer than detecting.
+    with atomic_write(path, durable=False) as scratch:  # An fsync for each drawing would slow a fast model down.
         scratch.write_bytes(content.tobytes())
 
 
@@ -45,7 +45,7 @@ class Video:
         if not path.is_file():
             raise GBDError(f"{path}: no such file.")
         self.path = path
-        self._capture = cv2.VideoCapture(_for_opencv(path), cv2.CAP_FFMPEG)
+        self._capture = cv2.VideoCapture(_opencv_path(path), cv2.CAP_FFMPEG)
         if not self._capture.isOpened():
             raise GBDError(f"{path}: not a readable video.")
         if self._capture.get(cv2.CAP_PROP_FRAME_WIDTH) * self._capture.get(cv2.CAP_PROP_FRAME_HEIGHT) > MAX_PIXELS:
@@ -77,11 +77,11 @@ def video_writer(path: Path, rate: float) -> Iterator[Callable[[np.ndarray], Non
         # MPEG-4 refuses a rate whose fraction needs more than 16 bits.
         settings = cv2.VideoWriter.fourcc(*"mp4v"), round(rate, 2), frame.shape[1::-1]
         with _quiet_opencv():
-            opened = writer.isOpened() or writer.open(_for_opencv(scratch), cv2.CAP_FFMPEG, *settings)
+            opened = writer.isOpened() or writer.open(_opencv_path(scratch), cv2.CAP_FFMPEG, *settings)
             written = opened and writer.write(frame) is not False  # OpenCV 4 gives None, whatever happened.
         if not written:
             count = 0
-            _check_room(scratch, path)
+            _raise_if_disk_full(scratch, path)
             raise GBDError(f"{path}: {_UNWRITABLE}")
         count += 1
 
@@ -91,15 +91,15 @@ def video_writer(path: Path, rate: float) -> Iterator[Callable[[np.ndarray], Non
         finally:
             writer.release()
             if count:
-                _check_room(scratch, path)
+                _raise_if_disk_full(scratch, path)
                 if not _is_playable(scratch):
                     raise GBDError(f"{path}: {_UNWRITABLE}")
                 with writing(path):
                     scratch.replace(path)
 
 
-def _check_room(scratch: Path, path: Path) -> None:
-    """OpenCV does not say why a write failed, so make one that fails for the same reason."""
+def _raise_if_disk_full(scratch: Path, path: Path) -> None:
+    """OpenCV does not say why a write failed, so try to append to its file and let the system give the reason."""
     with writing(path):
         with scratch.open("ab") as file:
             size = file.tell()
@@ -108,8 +108,8 @@ def _check_room(scratch: Path, path: Path) -> None:
 
 
 def _is_playable(path: Path) -> bool:
-    """An MP4's index is written last, and FFmpeg writes nothing after an error."""
-    return cv2.VideoCapture(_for_opencv(path), cv2.CAP_FFMPEG).grab()
+    """Whether the file is whole: an MP4 cannot be opened without its index, which FFmpeg writes last."""
+    return cv2.VideoCapture(_opencv_path(path), cv2.CAP_FFMPEG).grab()
 
 
 @contextmanager
@@ -123,8 +123,8 @@ def _quiet_opencv() -> Iterator[None]:
         log.setLogLevel(level)
 
 
-def _for_opencv(path: Path) -> str:
-    """An absolute path, which FFmpeg cannot take for a URL, in text that does not crash OpenCV."""
+def _opencv_path(path: Path) -> str:
+    """The path made absolute, so that FFmpeg cannot take it for a URL. One that is not UTF-8 would crash OpenCV."""
     try:
         return os.path.abspath(path).encode().decode()
     except UnicodeError as error:

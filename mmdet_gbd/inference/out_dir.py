@@ -1,4 +1,4 @@
-"""The folder that `detect` writes to, which holds one run's results and loses no other file."""
+"""The folder that `detect` writes to. An earlier run's results are moved aside, and no file is overwritten."""
 
 import itertools
 import os
@@ -13,21 +13,21 @@ PREDICTIONS = "predictions.json"
 
 def set_earlier_run_aside(folder: Path, inputs: Sequence[str | Path]) -> Path | None:
     """Move the predictions and drawings in `folder`, other than `inputs`, to a new subfolder, which is returned."""
-    spared = {os.path.realpath(path) for path in inputs}
-    return move_aside(folder, (path for path in _results(folder) if os.path.realpath(path) not in spared))
+    input_paths = {os.path.realpath(path) for path in inputs}
+    return move_aside(folder, (path for path in _result_files(folder) if os.path.realpath(path) not in input_paths))
 
 
-def _results(folder: Path) -> Iterator[Path]:
+def _result_files(folder: Path) -> Iterator[Path]:
     """The predictions come last, so that a move that was interrupted is finished by the next run."""
     has_run = (folder / PREDICTIONS).is_file()
-    for parent, subfolders, names in os.walk(folder):
-        subfolders[:] = [name for name in subfolders if has_run and not _is_apart(Path(parent, name))]
+    for parent, subfolders, names in os.walk(folder):  # Links are not followed: only files in `folder` may move.
+        subfolders[:] = [name for name in subfolders if has_run and not _is_outside_run(Path(parent, name))]
         yield from filter(is_drawing, (Path(parent, name) for name in names))
     if has_run:
         yield folder / PREDICTIONS
 
 
-def _is_apart(subfolder: Path) -> bool:
+def _is_outside_run(subfolder: Path) -> bool:
     return subfolder.name.startswith((".", EARLIER)) or os.path.lexists(subfolder / PREDICTIONS)
 
 

@@ -38,7 +38,7 @@ class PredictionsFile:
 
     def _write_at_end(self, content: bytes) -> None:
         self._file.seek(self._end)
-        while content:  # A disk that fills up takes a part, and says why only when it is given the rest.
+        while content:  # On a nearly full disk one write is short, and only the next raises the error.
             content = content[self._file.write(content) :]
 
     def close(self) -> None:

@@ -13,8 +13,8 @@ import pytest
 
 from mmdet_gbd import GBDError
 from mmdet_gbd.apis.detect import detect_files
-from mmdet_gbd.apis.inference import Detections
 from mmdet_gbd.inference.media import Video, video_writer
+from mmdet_gbd.inference.results import Detections
 from tests.faults import room_for
 
 

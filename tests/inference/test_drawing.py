@@ -1,7 +1,7 @@
 import numpy as np
 
-from mmdet_gbd.apis.inference import Detections
-from mmdet_gbd.inference.drawing import draw_detections, legible
+from mmdet_gbd.inference.drawing import draw_detections, name_and_font
+from mmdet_gbd.inference.results import Detections
 
 
 def drawn(name, size=(100, 200), masks=None):
@@ -24,9 +24,17 @@ def test_other_scripts_are_told_apart():
 
 
 def test_a_name_that_no_font_has_becomes_its_number():
-    assert legible("кот", 7)[0] == "кот"
-    assert legible("\U0010fffd", 7)[0] == "class 7"
+    assert name_and_font("кот", 7)[0] == "кот"
+    assert name_and_font("\U0010fffd", 7)[0] == "class 7"
 
 
 def test_a_picture_smaller_than_the_name():
     assert drawn("a long name", size=(5, 9)).any()
+
+
+def test_a_name_at_the_edge_stays_whole():
+    def name_pixels(x, y):
+        found = Detections(np.array([[x, y, x, y]], float), np.array([0.9]), np.array([7]), ["cafe"])
+        return draw_detections(np.zeros((100, 200, 3), np.uint8), found).any(axis=2).sum()
+
+    assert name_pixels(199, 0) >= name_pixels(50, 50) - 1 > 100  # The 1 is the box.

@@ -45,13 +45,13 @@ def refit(cfg: Config, checkpoint: str, out: str | Path, images: int = 2000, cos
     model = load_for_classes(cfg, checkpoint, classes)
     head = _last_stage(model, cfg.filename)
     regions = collect_regions(cfg, model, images)
-    scorers, movers = _rows(head.fc_cls), _rows(head.fc_reg).reshape(len(classes), 4, -1)
-    scorers -= scorers[-1].copy()  # The same softmax, with each class's log-odds against a background logit of 0.
+    cls_rows, reg_rows = _rows(head.fc_cls), _rows(head.fc_reg).reshape(len(classes), 4, -1)
+    cls_rows -= cls_rows[-1].copy()  # The same softmax, with each class's log-odds against a background logit of 0.
     fits = [
-        ClassFit(name, _refit_scorer(scorers, regions, label, cost), _refit_mover(movers, regions, label))
+        ClassFit(name, _refit_classifier(cls_rows, regions, label, cost), _refit_regressor(reg_rows, regions, label))
         for label, name in enumerate(classes)
     ]
-    for name, rows in (("fc_cls", scorers), ("fc_reg", movers.reshape(4 * len(classes), -1))):
+    for name, rows in (("fc_cls", cls_rows), ("fc_reg", reg_rows.reshape(4 * len(classes), -1))):
         for part, values in (("weight", rows[:, :-1]), ("bias", rows[:, -1])):
             content["state_dict"][f"roi_head.bbox_head.{name}.{part}"] = torch.tensor(values)
     write_trained(content, out)
@@ -77,18 +77,18 @@ def _rows(layer: nn.Linear) -> np.ndarray:
     return torch.cat([layer.weight, bias[:, None]], dim=1).detach().float().cpu().numpy()
 
 
-def _refit_scorer(scorers: np.ndarray, regions: Regions, label: int, cost: float) -> int:
+def _refit_classifier(cls_rows: np.ndarray, regions: Regions, label: int, cost: float) -> int:
     objects = regions.is_object & (regions.labels == label)
-    row = fit_svm(regions.cls_features, objects, regions.overlaps[:, label], scorers[label], cost)
+    row = fit_svm(regions.cls_features, objects, regions.overlaps[:, label], cls_rows[label], cost)
     if row is None:
         return 0
-    scorers[label] = row
+    cls_rows[label] = row
     return int(objects.sum())
 
 
-def _refit_mover(movers: np.ndarray, regions: Regions, label: int) -> int:
-    close = (regions.labels == label) & (regions.closeness >= _CLOSE_IOU)
+def _refit_regressor(reg_rows: np.ndarray, regions: Regions, label: int) -> int:
+    close = (regions.labels == label) & (regions.best_iou >= _CLOSE_IOU)
     if (close & ~regions.is_object).sum() < _FEWEST_CLOSE:
         return 0
-    movers[label] = fit_ridge(regions.reg_features[close], regions.deltas[close], movers[label])
+    reg_rows[label] = fit_ridge(regions.reg_features[close], regions.deltas[close], reg_rows[label])
     return int(close.sum())

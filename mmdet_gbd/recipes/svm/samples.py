@@ -20,21 +20,22 @@ from tqdm import tqdm
 from mmdet_gbd.datasets.configs import leaf_datasets
 from mmdet_gbd.errors import GBDError
 from mmdet_gbd.inference.box_scoring import unscreened_head
+from mmdet_gbd.inference.layer_hooks import recorded_inputs
 from mmdet_gbd.models.score_average import proposals_of, score_proposals
 
 _FOREGROUND_IOU = 0.5
-_OF_EACH_KIND = 16  # An image gives its objects, and this many each of foreground, hard and random background.
+_SAMPLES_PER_KIND = 16  # An image gives its objects, and this many each of foreground, hard and random background.
 
 
 class Regions(NamedTuple):
-    """One row a region. `labels`, `closeness` and `deltas` are about the closest object that is not ignored."""
+    """One row a region. `labels`, `best_iou` and `deltas` are about the closest object that is not ignored."""
 
     cls_features: np.ndarray  # (N, D): what `fc_cls` reads
     reg_features: np.ndarray  # (N, D): what `fc_reg` reads; in most heads, the same array
     is_object: np.ndarray  # (N,): whether it is a labelled box, and not a proposal
     overlaps: np.ndarray  # (N, classes): IoU with the class's closest object, ignored ones too
     labels: np.ndarray  # (N,)
-    closeness: np.ndarray  # (N,): IoU
+    best_iou: np.ndarray  # (N,)
     deltas: np.ndarray  # (N, 4)
 
 
@@ -43,7 +44,7 @@ def collect_regions(cfg: Config, model: Any, limit: int) -> Regions:
     pipeline = get_test_pipeline_cfg(cfg)
     with DefaultScope.overwrite_default_scope("mmdet"):
         datasets = [DATASETS.build({**leaf, "pipeline": pipeline}) for leaf in leaf_datasets(cfg, "train")]
-    chosen = _in_turns_by_class(datasets)[:limit]
+    chosen = _interleave_classes(datasets)[:limit]
     if not chosen:
         raise GBDError(f"{cfg.filename}: the training images hold no object to fit on.")
     generator = torch.Generator().manual_seed(0)
@@ -55,8 +56,8 @@ def collect_regions(cfg: Config, model: Any, limit: int) -> Regions:
     return Regions(features, features if same else np.concatenate(second), *map(np.concatenate, rest))
 
 
-def _in_turns_by_class(datasets: list) -> list[tuple[Any, int]]:
-    """The images with objects, as (dataset, index). The classes take turns, so that a limit spares the rare ones."""
+def _interleave_classes(datasets: list) -> list[tuple[Any, int]]:
+    """The images with objects, as (dataset, index). The classes take turns, so that a limit keeps the rare ones."""
     images = [(dataset, index) for dataset in datasets for index in range(len(dataset))]
     random.Random(0).shuffle(images)
     by_class = defaultdict(list)
@@ -84,9 +85,9 @@ def _image_regions(model: Any, dataset: Any, index: int, generator: torch.Genera
 
     head = model.roi_head.bbox_head
     overlaps = (bbox_overlaps(boxes, objects)[..., None] * F.one_hot(labels, head.num_classes)).amax(1)
-    closeness, closest = bbox_overlaps(boxes, wanted).max(1)
+    best_iou, closest = bbox_overlaps(boxes, wanted).max(1)
     deltas = head.bbox_coder.encode(boxes, wanted[closest])
-    targets = (torch.arange(len(boxes)) < len(wanted), overlaps, labels[ignored == 0][closest], closeness, deltas)
+    targets = (torch.arange(len(boxes)) < len(wanted), overlaps, labels[ignored == 0][closest], best_iou, deltas)
     return Regions(
         *_features(unscreened_head(model, "svm"), feats, boxes), *(values.cpu().numpy() for values in targets)
     )
@@ -97,15 +98,13 @@ def _sample(overlaps: Tensor, background: Tensor, generator: torch.Generator) ->
     on_object = (overlaps.amax(1) >= _FOREGROUND_IOU).cpu()
     shuffled, hardest = torch.randperm(len(on_object), generator=generator), background.argsort().cpu()
     kinds = (shuffled[on_object[shuffled]], hardest[~on_object[hardest]], shuffled[~on_object[shuffled]])
-    return torch.cat([kind[:_OF_EACH_KIND] for kind in kinds]).unique()
+    return torch.cat([kind[:_SAMPLES_PER_KIND] for kind in kinds]).unique()
 
 
 def _features(roi_head: Any, feats: tuple[Tensor, ...], boxes: Tensor) -> tuple[np.ndarray, np.ndarray]:
     """What `fc_cls` and `fc_reg` read."""
-    seen: dict[Any, list[Tensor]] = {roi_head.bbox_head.fc_cls: [], roi_head.bbox_head.fc_reg: []}
-    hooks = [layer.register_forward_pre_hook(lambda layer, inputs: seen[layer].extend(inputs)) for layer in seen]
-    roi_head._bbox_forward(feats, bbox2roi([boxes]))
-    for hook in hooks:
-        hook.remove()
-    first, second = (torch.cat(parts).float().cpu().numpy() for parts in seen.values())
+    layers = roi_head.bbox_head.fc_cls, roi_head.bbox_head.fc_reg
+    with recorded_inputs(layers) as seen:
+        roi_head._bbox_forward(feats, bbox2roi([boxes]))
+    first, second = (torch.cat(seen[layer]).float().cpu().numpy() for layer in layers)
     return first, first if np.array_equal(first, second) else second
