@@ -54,7 +54,7 @@ def recorded_gates(passes: Sequence[MessagePassing]) -> Iterator[Mapping[nn.Modu
 def gate_maps(
     passes: Sequence[MessagePassing], recorded: Mapping[nn.Module, np.ndarray]
 ) -> tuple[np.ndarray | None, np.ndarray | None]:
-    """The outward and the inward gates by link, each (K - 1, S, S) and averaged over stacked blocks. None if ungated."""
+    """The outward and the inward gates by link, each (K - 1, S, S), averaged over stacked blocks. None if ungated."""
     if not recorded:
         return None, None
     outward = np.mean([[recorded[gate] for gate in one.outward.gate or ()] for one in passes], axis=0)

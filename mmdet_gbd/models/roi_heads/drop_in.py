@@ -55,9 +55,7 @@ class GBDBranch(SideHead):
         logits, deltas = (torch.lerp(a.float(), b, self.share) for a, b in zip(stock, own, strict=True))
         return logits, deltas
 
-    def update_predictions(
-        self, results: dict[str, Any], feats: Sequence[Tensor], rois: Tensor, threshold: float
-    ) -> None:
+    def mix_into(self, results: dict[str, Any], feats: Sequence[Tensor], rois: Tensor, threshold: float) -> None:
         """Update a stock `_bbox_forward`'s results, for the regions that pass `threshold`."""
         logits, deltas = results["cls_score"], results["bbox_pred"]
 
@@ -99,7 +97,7 @@ class GBDStandardRoIHead(PostprocessingMixin, StandardRoIHead):
     def _bbox_forward(self, x: Sequence[Tensor], rois: Tensor) -> dict[str, Any]:
         results = super()._bbox_forward(x, rois)
         if not self.training:
-            self.gbd.update_predictions(results, x, rois, screen_threshold(self.test_cfg))
+            self.gbd.mix_into(results, x, rois, screen_threshold(self.test_cfg))
         return results
 
     def bbox_loss(self, x: Sequence[Tensor], sampling_results: list[SamplingResult]) -> dict[str, Any]:
@@ -125,7 +123,7 @@ class GBDCascadeRoIHead(PostprocessingMixin, CascadeRoIHead):
     def _bbox_forward(self, stage: int, x: Sequence[Tensor], rois: Tensor) -> dict[str, Any]:
         results = super()._bbox_forward(stage, x, rois)
         if not self.training:
-            self.gbd[stage].update_predictions(results, x, rois, screen_threshold(self.test_cfg))
+            self.gbd[stage].mix_into(results, x, rois, screen_threshold(self.test_cfg))
         return results
 
     def bbox_loss(self, stage: int, x: Sequence[Tensor], sampling_results: list[SamplingResult]) -> dict[str, Any]:
