@@ -56,11 +56,13 @@ def trained_on(shots: Sequence[Shot], train: Sequence[Shot]) -> dict[str, str]:
 
 def _as_points(shots: Sequence[Shot]) -> tuple[list[int], np.ndarray]:
     """The places of the labelled photographs, and for each a point that lies within 1 of its copies' on every axis."""
-    places = [index for index, shot in enumerate(shots) if shot.boxes and len(set(shot.facts.look)) >= _PHOTO_GREYS]
+    places = [
+        index for index, shot in enumerate(shots) if shot.boxes and len(set(shot.facts.thumbnail)) >= _PHOTO_GREYS
+    ]
     if not places:
         return [], np.empty(0)
     chosen = [shots[index] for index in places]
-    looks = np.frombuffer(b"".join(shot.facts.look for shot in chosen), np.uint8).reshape(len(chosen), -1)
+    looks = np.frombuffer(b"".join(shot.facts.thumbnail for shot in chosen), np.uint8).reshape(len(chosen), -1)
     counts = np.array([[len(shot.boxes)] for shot in chosen])
     sums = np.array([[sum(values) for values in zip(*shot.boxes, strict=True)] for shot in chosen])
     sides = np.array([shot.facts[:2] * 2 for shot in chosen])

@@ -1,4 +1,4 @@
-"""What decoding each picture of a dataset shows. It is cached, so that a file is decoded again only if it changes."""
+"""The size, hash and thumbnail of a dataset's pictures, cached so that a file is decoded again only if it changes."""
 
 import os
 import warnings
@@ -23,7 +23,8 @@ from mmdet_gbd.files import atomic_write, cache_dir
 _THUMBNAIL_SIDE = 12
 _MAX_THREADS = 8
 _ROW = np.dtype(
-    [(field, "<u8") for field in ("name", "stamp", "width", "height", "digest")] + [("look", f"V{_THUMBNAIL_SIDE**2}")]
+    [(field, "<u8") for field in ("name", "stamp", "width", "height", "digest")]
+    + [("thumbnail", f"V{_THUMBNAIL_SIDE**2}")]
 )
 
 
@@ -33,7 +34,7 @@ class Facts(NamedTuple):
     width: int
     height: int
     digest: int
-    look: bytes
+    thumbnail: bytes
 
 
 def inspect_pictures(paths: Iterable[str]) -> tuple[dict[str, Facts], dict[str, str]]:
@@ -54,13 +55,13 @@ def inspect_pictures(paths: Iterable[str]) -> tuple[dict[str, Facts], dict[str, 
 
     faults, changed = {}, set()
     try:
-        # Threads that each set and restore the warnings' filters can leave them set; this restores them last.
+        # `catch_warnings` in the decoders is not thread-safe and can leave filters set. This one restores them.
         with warnings.catch_warnings(), ThreadPoolExecutor(min(cpu_count(), _MAX_THREADS)) as pool:
             results = pool.map(_inspect, [path for path, _, _ in todo])
             progress = tqdm(results, "Checking pictures", len(todo), unit="image", delay=2, leave=False)
             for found, (path, name, stamp) in zip(progress, todo, strict=True):
                 if isinstance(found, str):
-                    faults[path] = found  # Never cached: the cause may pass.
+                    faults[path] = found  # Not cached, since the cause may be temporary.
                 else:
                     facts[path], folder = found, os.path.dirname(path)
                     caches[folder][name] = (name, stamp, *found)
@@ -78,8 +79,8 @@ def _inspect(path: str) -> Facts | str:
         return str(error)
     height, width = pixels.shape[:2]
     grey = Image.fromarray(cv2.cvtColor(pixels, cv2.COLOR_BGR2GRAY))
-    look = grey.resize((_THUMBNAIL_SIDE, _THUMBNAIL_SIDE), Image.Resampling.BILINEAR)
-    return Facts(width, height, xxhash.xxh3_64_intdigest(pixels.data, seed=width), look.tobytes())
+    thumbnail = grey.resize((_THUMBNAIL_SIDE, _THUMBNAIL_SIDE), Image.Resampling.BILINEAR)
+    return Facts(width, height, xxhash.xxh3_64_intdigest(pixels.data, seed=width), thumbnail.tobytes())
 
 
 def _stamp(path: str) -> int:
@@ -109,5 +110,5 @@ def _load(folder: str) -> dict[int, tuple]:
 
 def _save(folder: str, rows: dict[int, tuple]) -> None:
     content = np.array(list(rows.values()), _ROW).tobytes()
-    with suppress(OSError, GBDError), atomic_write(_cache_file(folder)) as scratch:  # It only saves time.
+    with suppress(OSError, GBDError), atomic_write(_cache_file(folder)) as scratch:  # A run can do without the cache.
         scratch.write_bytes(xxhash.xxh3_64_digest(content) + content)

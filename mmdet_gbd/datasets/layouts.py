@@ -52,7 +52,7 @@ def _coco_sources(tree: Tree, log: Log) -> dict[str, Source]:
         else:
             log(f"{path} is not used: it has no objects")
     sources = {}
-    for split, path in tree.one_a_split(list(files)).items():
+    for split, path in tree.one_per_split(list(files)).items():
         file, used = files[path], classes_in(files[path].pictures)
         images = tree.images_of(path, [[picture.file] for picture in file.pictures])
         if images is None:

@@ -9,21 +9,7 @@ from urllib.parse import unquote
 
 from mmdet_gbd.datasets.records import clean_name
 
-_NOT_DATA = (".", "__MACOSX", "work_dirs", "vis_data")
 _UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}(-|__)")  # Label Studio puts one before each name.
-
-
-def walk(root: str) -> Iterator[tuple[str, list[str]]]:
-    """Each folder under `root` with its file names, sorted, without hidden files and the output of runs."""
-    seen = set()
-    for folder, children, files in os.walk(root, followlinks=True):
-        seen.add(os.path.realpath(folder))
-        children[:] = sorted(
-            name
-            for name in children
-            if not name.startswith(_NOT_DATA) and os.path.realpath(os.path.join(folder, name)) not in seen
-        )
-        yield folder, sorted(name for name in files if not name.startswith("."))
 
 
 class Lookup:
@@ -45,21 +31,21 @@ class Lookup:
         return None
 
     def find_each(self, entries: Sequence[Sequence[str]]) -> list[str | None]:
-        """`find` for each entry's names. Those left over may then have been respelt by an export tool.
+        """`find` for each entry's names. Entries that find nothing are then matched loosely, as export tools rename.
 
-        That is a guess, so it stands only where one entry and one file, which nothing else names, fit each other.
+        A loose match is a guess. It counts only if the entry fits one file, and no other entry names or fits that file.
         """
         found = [self.find(*names) for names in entries]
         named, claims = set(found), defaultdict(list)
         for index, names in enumerate(entries):
-            if found[index] is None and len(fits := self._respelt(names) - named) == 1:
+            if found[index] is None and len(fits := self._loose_matches(names) - named) == 1:
                 claims[fits.pop()].append(index)
         for path, (index, *rivals) in claims.items():
             if not rivals:
                 found[index] = path
         return found
 
-    def _respelt(self, names: Sequence[str]) -> set[str]:
+    def _loose_matches(self, names: Sequence[str]) -> set[str]:
         for path in self._paths([unquote(name) for name in names]):
             folder, name = os.path.split(path)
             listing, (whole, bare) = self._listing(folder, loose=True), self._loose_keys(name)

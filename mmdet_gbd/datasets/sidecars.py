@@ -10,9 +10,10 @@ from mmdet.datasets import XMLDataset
 
 from mmdet_gbd.datasets.base import RecordDataset
 from mmdet_gbd.datasets.images import IMAGE_SUFFIXES, is_image
-from mmdet_gbd.datasets.lookup import Lookup, walk
+from mmdet_gbd.datasets.lookup import Lookup
 from mmdet_gbd.datasets.records import Picture
 from mmdet_gbd.datasets.text import read_list
+from mmdet_gbd.datasets.walk import walk_dataset
 from mmdet_gbd.errors import GBDError
 
 
@@ -73,7 +74,7 @@ class SidecarDataset(RecordDataset, XMLDataset):
 
     def _files(self, folder: str) -> Iterator[str]:
         if not self.ann_file:
-            for parent, files in walk(folder):
+            for parent, files in walk_dataset(folder):
                 yield from (os.path.join(parent, name) for name in files if name.lower().endswith(self.SUFFIX))
             return
         annotations = Lookup(folder, [self.SUFFIX])

@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from mmdet_gbd.datasets.images import IMAGE_SUFFIXES, is_image
-from mmdet_gbd.datasets.lookup import Lookup, walk
+from mmdet_gbd.datasets.lookup import Lookup
+from mmdet_gbd.datasets.walk import walk_dataset
 from mmdet_gbd.errors import GBDError
 
 UNSPLIT = "unsplit"
@@ -17,7 +18,7 @@ _WORD = "|".join(SPLIT_WORDS)
 _LIST_NAME = re.compile(rf"({_WORD})[\d_-]*(list|set|ids)?")
 _CLASS_LIST_NAME = re.compile(rf"(.+)_({_WORD})")
 _IMAGE_FOLDERS = {"images", "jpegimages", "imgs", "img", "data"}
-_SAMPLE = 20
+_NAMES_TRIED = 20
 
 
 class Source(NamedTuple):
@@ -46,7 +47,7 @@ class Tree:
 
     def __init__(self, root: Path) -> None:
         self.root = root
-        self.folders = {Path(folder).relative_to(root): files for folder, files in walk(str(root))}
+        self.folders = {Path(folder).relative_to(root): files for folder, files in walk_dataset(root)}
         self.image_folders = {
             above
             for folder, files in self.folders.items()
@@ -59,9 +60,9 @@ class Tree:
             folder / name for folder, names in self.folders.items() for name in names if name.lower().endswith(suffixes)
         ]
 
-    def images_of(self, source: Path, pictures: list[list[str]]) -> str | None:
-        """The folder that holds most of `pictures`, each given by its possible names, and suits `source` best."""
-        sample = pictures[:: max(len(pictures) // _SAMPLE, 1)]
+    def images_of(self, source: Path, image_names: list[list[str]]) -> str | None:
+        """The folder that holds most of the images, each given by its possible names, and suits `source` best."""
+        sample = image_names[:: max(len(image_names) // _NAMES_TRIED, 1)]
         ranks = {}
         for folder in self.image_folders:
             if found := sum(map(bool, Lookup(str(self.root / folder), IMAGE_SUFFIXES).find_each(sample))):
@@ -79,7 +80,7 @@ class Tree:
             )
         return "" if best == ["."] else best[0]
 
-    def one_a_split(self, paths: list[Path]) -> dict[str, Path]:
+    def one_per_split(self, paths: list[Path]) -> dict[str, Path]:
         chosen: dict[str, Path] = {}
         for path in paths:
             split = split_of(path)
@@ -92,7 +93,7 @@ class Tree:
 
     def split_lists(self) -> dict[str, list[Path]]:
         """The text files whose names say that they list a split: `train.txt`, or else `cat_train.txt` and its like."""
-        # With a picture's name, train_001.txt is that picture's labels.
+        # If there is a train_001.jpg, train_001.txt is its labels and not a list.
         stems = {os.path.splitext(name)[0] for names in self.folders.values() for name in names if is_image(name)}
         texts = [
             path
@@ -102,15 +103,15 @@ class Tree:
             and path.parent.name.lower() not in ("segmentation", "layout", "action")
         ]
 
-        def those(pattern: re.Pattern) -> list[Path]:
+        def matching(pattern: re.Pattern) -> list[Path]:
             paths = [path for path in texts if pattern.fullmatch(path.stem.lower())]
             return [path for path in paths if path.parent.name.lower() == "main"] or paths
 
-        lists = {split: [path] for split, path in self.one_a_split(those(_LIST_NAME)).items()}
+        lists = {split: [path] for split, path in self.one_per_split(matching(_LIST_NAME)).items()}
         if "train" in lists or "trainval" in lists:
             return lists
         by_class: dict[str, list[Path]] = {}
-        for path in those(_CLASS_LIST_NAME):
+        for path in matching(_CLASS_LIST_NAME):
             alone = path.stem.lower() == "train_val" and not any(one.stem.lower() == "train_train" for one in texts)
             split = "trainval" if alone else SPLIT_WORDS[path.stem.lower().rpartition("_")[2]]
             by_class.setdefault(split, []).append(path)

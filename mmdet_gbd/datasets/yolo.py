@@ -10,9 +10,10 @@ from mmdet.registry import DATASETS
 
 from mmdet_gbd.datasets.base import RecordDataset
 from mmdet_gbd.datasets.images import IMAGE_SUFFIXES, is_image
-from mmdet_gbd.datasets.lookup import Lookup, walk
+from mmdet_gbd.datasets.lookup import Lookup
 from mmdet_gbd.datasets.records import Box, Picture, corners_around
 from mmdet_gbd.datasets.text import read_list
+from mmdet_gbd.datasets.walk import walk_dataset
 from mmdet_gbd.datasets.yolo_files import (
     YAML_SUFFIXES,
     Label,
@@ -93,7 +94,7 @@ def _files(entry: str, root: str, pairing: Pairing) -> Iterator[str]:
     if not os.path.isdir(path):
         yield from listed_pictures(Path(path), Path(root))
         return
-    for folder, names in walk(path):
+    for folder, names in walk_dataset(path):
         labelled = pairing.labels_of(folder)  # These include the pictures that are missing.
         # Elsewhere, a subfolder without any labels holds drawings or spare pictures rather than backgrounds.
         if labelled or folder == path or "images" in os.path.relpath(folder, root).lower().split(os.sep):

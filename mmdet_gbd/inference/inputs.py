@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from mmdet_gbd.datasets.images import IMAGE_SUFFIXES
+from mmdet_gbd.datasets.walk import is_hidden, walk_folders
 from mmdet_gbd.inference.media import VIDEO_SUFFIXES, is_drawing
 
 
@@ -30,28 +31,29 @@ class Inputs:
         return self._search(Counter(), lambda _: None)
 
     def _search(self, passed_over: Counter[str], report: Callable[[str], None]) -> Iterator[tuple[Path, Path]]:
-        named = {_identity(path) for path in self._given if not path.is_dir()}
+        named = {_real_location(path) for path in self._given if not path.is_dir()}
         seen: set[str] = set()  # Folders and named files: no other file can come up twice.
         for given in self._given:
             if not given.is_dir():
-                if _is_new(_identity(given), seen):
+                if _is_new(_real_location(given), seen):
                     yield given, Path(given.name)
                 continue
             before, found = set(seen), False
-            for path in _walk(given, seen, passed_over, report):
-                is_named = bool(named) and _identity(path) in named
-                if reason := _reason_to_pass(path):
+            for path in _new_files(given, seen, passed_over, report):
+                is_named = bool(named) and _real_location(path) in named
+                if reason := _reason_to_skip(path):
                     passed_over.update([] if is_named else [reason])
                     continue
                 found = True
-                if not is_named or _is_new(_identity(path), seen):
+                if not is_named or _is_new(_real_location(path), seen):
                     yield path, path.relative_to(given)
             real = Path(os.path.realpath(given))
             if not found and not any(Path(earlier).is_relative_to(real) for earlier in before):
                 report(f"{given}: the folder has no pictures or videos.")
 
 
-def _identity(file: Path) -> str:
+def _real_location(file: Path) -> str:
+    """The same for every path to a file's folder. A link to a file counts as a file of its own."""
     return os.path.join(os.path.realpath(file.parent), file.name)
 
 
@@ -61,19 +63,18 @@ def _is_new(key: str, seen: set[str]) -> bool:
     return new
 
 
-def _walk(root: Path, seen: set[str], passed_over: Counter[str], report: Callable[[str], None]) -> Iterator[Path]:
-    listing = os.walk(root, onerror=lambda error: report(f"{error.filename}: {error.strerror}."), followlinks=True)
-    for folder, subfolders, names in listing:
-        if not _is_new(os.path.realpath(folder), seen):
+def _new_files(root: Path, seen: set[str], passed_over: Counter[str], report: Callable[[str], None]) -> Iterator[Path]:
+    """The files under `root`, except in folders that an earlier input or another link has already led to."""
+    for folder, subfolders, names in walk_folders(root, lambda error: report(f"{error.filename}: {error.strerror}.")):
+        if _is_new(os.path.realpath(folder), seen):
+            passed_over.update("hidden folder" for name in subfolders if is_hidden(name))
+            yield from (Path(folder, name) for name in names)
+        else:
             subfolders.clear()
-            continue
-        passed_over.update("hidden folder" for name in subfolders if name.startswith("."))
-        subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
-        yield from (Path(folder, name) for name in sorted(names))
 
 
-def _reason_to_pass(path: Path) -> str | None:
-    if path.name.startswith("."):
+def _reason_to_skip(path: Path) -> str | None:
+    if is_hidden(path.name):
         return "hidden"
     if is_drawing(path):
         return "earlier drawing"
