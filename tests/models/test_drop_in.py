@@ -17,14 +17,6 @@ from tests.tiny_models import tiny  # noqa: F401
 
 # ruff: noqa: F811
 KINDS = ["faster", "mask", "cascade"]
-SMALL = {
-    "model.backbone.init_cfg": None,
-    "model.backbone.depth": 18,
-    "model.neck.in_channels": [64, 128, 256, 512],
-    "model.test_cfg.rpn.max_per_img": 20,
-    "model.test_cfg.rcnn.score_thr": 0.0,
-    "model.test_cfg.rcnn.max_per_img": 8,
-}
 ON_DEMO_DATA = {
     "load_from": None,
     "min_epoch_images": 0,
@@ -35,6 +27,27 @@ ON_DEMO_DATA = {
 }
 
 
+def small(kind, branch=True):
+    """Options that make every layer of a kind's R50-FPN config narrow."""
+    widths = ["backbone.base_channels", "backbone.stem_channels", "neck.out_channels", "rpn_head.in_channels"]
+    widths += ["rpn_head.feat_channels", "roi_head.bbox_roi_extractor.out_channels"]
+    for head in ["bbox_head.0", "bbox_head.1", "bbox_head.2"] if kind == "cascade" else ["bbox_head"]:
+        widths += [f"roi_head.{head}.in_channels", f"roi_head.{head}.fc_out_channels"]
+    if kind == "mask":
+        widths += ["roi_head.mask_roi_extractor.out_channels", "roi_head.mask_head.in_channels"]
+        widths += ["roi_head.mask_head.conv_out_channels"]
+    return {
+        **{f"model.{key}": 8 for key in widths},
+        **({"model.roi_head.gbd.channels": 8, "model.roi_head.gbd.widths": [16]} if branch else {}),
+        "model.backbone.init_cfg": None,
+        "model.backbone.depth": 18,
+        "model.neck.in_channels": [8, 16, 32, 64],
+        "model.test_cfg.rpn.max_per_img": 20,
+        "model.test_cfg.rcnn.score_thr": 0.0,
+        "model.test_cfg.rcnn.max_per_img": 8,
+    }
+
+
 def predict(model, batch):
     with torch.no_grad():
         return model.eval().test_step(copy.deepcopy(batch))[0].pred_instances
@@ -42,9 +55,9 @@ def predict(model, batch):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_stock_checkpoint_loads_whole_and_detects_the_same(kind, device):
-    stock_cfg = load_config(get_config(f"mmdet::{kind}_rcnn/{kind}-rcnn_r50_fpn_1x_coco.py"), SMALL)
+    stock_cfg = load_config(get_config(f"mmdet::{kind}_rcnn/{kind}-rcnn_r50_fpn_1x_coco.py"), small(kind, branch=False))
     stock = MODELS.build(stock_cfg.model).to(device)
-    ours = MODELS.build(load_config(f"{kind}_rcnn_gbd_r50_fpn_coco", SMALL).model).to(device)
+    ours = MODELS.build(load_config(f"{kind}_rcnn_gbd_r50_fpn_coco", small(kind)).model).to(device)
     ours.init_weights()
     verify_checkpoint({"state_dict": stock.state_dict()}, "stock.pth", ours, ())
     missing, unexpected = ours.load_state_dict(stock.state_dict(), strict=False)
@@ -90,8 +103,8 @@ def test_objectness_and_voting_apply(tiny, kind):
     assert len(predict(model, batch)) == 0
 
 
-def short_run_on(folder):
-    options = [f"{key}={value}".replace(" ", "") for key, value in SMALL.items()]
+def short_run_on(folder, kind):
+    options = [f"{key}={value}".replace(" ", "") for key, value in small(kind).items()]
     for split in ("train", "val", "test"):
         resize = f"{split}_dataloader.dataset.pipeline.{2 if split == 'train' else 1}.scale=(160,96)"
         loader = f"{split}_dataloader"
@@ -103,7 +116,7 @@ def short_run_on(folder):
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_short_run_trains_only_the_new_parts_and_evaluates(kind, cli, real_data, tmp_path):
     config, stages = f"{kind}_rcnn_gbd_r50_fpn_coco", ["rcnn.0", "rcnn.1", "rcnn.2"] if kind == "cascade" else ["rcnn"]
-    weights = MODELS.build(load_config(config, SMALL).model).state_dict()
+    weights = MODELS.build(load_config(config, small(kind)).model).state_dict()
     stock = {key: value for key, value in weights.items() if ".gbd." not in key}
     torch.save({"state_dict": stock}, tmp_path / "stock.pth")
     (tmp_path / "mine.py").write_text(
@@ -113,7 +126,7 @@ def test_a_short_run_trains_only_the_new_parts_and_evaluates(kind, cli, real_dat
     )
     few = [f"model.train_cfg.{stage}.sampler.num=8" for stage in stages]
     status, out, err = cli(
-        "train", tmp_path / "mine.py", "--work-dir", tmp_path, *short_run_on(real_data / "coco"), *few
+        "train", tmp_path / "mine.py", "--work-dir", tmp_path, *short_run_on(real_data / "coco", kind), *few
     )
     assert status == 0, err
     assert "coco/bbox_mAP" in out
