@@ -17,8 +17,8 @@ supply_missing_extension()
 
 
 def register_all() -> None:
-    """Put every component in MMDetection's registries, and make MMEngine's checkpoint handling safe."""
-    for package in ("models", "datasets", "proposals", "evaluation", "engine", "apis.stock"):
+    """Put every component in MMDetection's registries. docs/install.md lists what else this changes."""
+    for package in ("models", "datasets", "proposals", "evaluation", "engine"):
         importlib.import_module(f"{__name__}.{package}")
 
 

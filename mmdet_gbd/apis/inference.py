@@ -144,7 +144,8 @@ class Detector:
         results = load({"img": pixels, "img_id": 0})
         if path is not None:
             results["img_path"] = path
-            del results[ORIGINAL_IMAGE]
+        else:
+            results[ORIGINAL_IMAGE] = pixels
         packed = Compose([step for step in steps if propose or not isinstance(step, AddProposals)])(results)
         batch = self.model.data_preprocessor({key: [value] for key, value in packed.items()}, False)
         return batch["inputs"], batch["data_samples"][0]

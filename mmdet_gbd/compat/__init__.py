@@ -1,1 +1,1 @@
-"""All that exists only because the pinned OpenMMLab releases predate today's PyTorch and packaging."""
+"""What works around OpenMMLab's packages: a stand-in for MMCV's extension, and the only patches that we make."""

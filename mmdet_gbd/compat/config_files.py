@@ -16,13 +16,24 @@ from mmdet_gbd.files import shipped_config
 
 
 class LiteralConfig(Config):
-    """A config whose dumps read back as they were. MMEngine expands `{{...}}` in a file, even inside a string."""
+    """A config whose dumps read back as they were, and whose copies share nothing with it.
+
+    MMEngine expands `{{...}}` in a file, even inside a string. `inference_detector` changes the loader in a `copy()` of
+    the model's config, so that with MMEngine's shallow one a call on an array breaks later calls on files.
+    """
 
     @classmethod
     def copy_of(cls, cfg: Config) -> "LiteralConfig":
-        literal = copy.deepcopy(cfg)
-        object.__setattr__(literal, "__class__", cls)  # A config's own `__setattr__` would make it an entry.
-        return cast(LiteralConfig, literal)
+        return cls.convert(copy.deepcopy(cfg))
+
+    @classmethod
+    def convert(cls, cfg: Config) -> "LiteralConfig":
+        """Make `cfg` one of these, in place."""
+        object.__setattr__(cfg, "__class__", cls)  # A config's own `__setattr__` would make it an entry.
+        return cast(LiteralConfig, cfg)
+
+    def copy(self) -> "LiteralConfig":
+        return copy.deepcopy(self)
 
     @property
     def pretty_text(self) -> str:

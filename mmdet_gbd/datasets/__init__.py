@@ -8,6 +8,7 @@ from mmdet_gbd.datasets.folder import apply_data
 from mmdet_gbd.datasets.ilsvrc import ILSVRCDataset
 from mmdet_gbd.datasets.labelme import GBDLabelMeDataset
 from mmdet_gbd.datasets.report import Report
+from mmdet_gbd.datasets.stock import read_proposal_files_safely
 from mmdet_gbd.datasets.voc import GBDVOCDataset
 from mmdet_gbd.datasets.yolo import GBDYOLODataset
 
@@ -22,4 +23,5 @@ __all__ = [
     "apply_data",
     "check_config",
     "config_classes",
+    "read_proposal_files_safely",
 ]

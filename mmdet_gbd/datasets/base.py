@@ -14,6 +14,7 @@ from mmdet_gbd.datasets.copies import Shot, hold_out
 from mmdet_gbd.datasets.images import MAX_BOXES
 from mmdet_gbd.datasets.inventory import inspect_pictures
 from mmdet_gbd.datasets.loading import with_our_decoder
+from mmdet_gbd.datasets.proposal_file import load_proposal_file
 from mmdet_gbd.datasets.records import NOT_OBJECTS, Picture, clean_name, forget_parsed, why_unusable, without_gc
 from mmdet_gbd.errors import GBDError
 
@@ -88,6 +89,9 @@ class RecordDataset(BaseDetDataset):
     def load_data_list(self) -> list[dict]:
         self._number_classes()
         return [self._data_info(picture) for picture in self._choose_pictures()]
+
+    def load_proposals(self) -> None:
+        load_proposal_file(self)
 
     def check_labels(self) -> None:
         """Raise what loading would at an unknown class, and fill `dropped`, without opening a picture."""

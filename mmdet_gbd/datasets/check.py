@@ -16,6 +16,7 @@ from mmdet_gbd.datasets.base import RecordDataset, class_names
 from mmdet_gbd.datasets.check_pictures import check_pictures
 from mmdet_gbd.datasets.coco import read_coco
 from mmdet_gbd.datasets.configs import (
+    SAFE_PROPOSAL_FILE,
     SPLITS,
     class_counts,
     dataset_class,
@@ -83,8 +84,10 @@ def check_config(cfg: Mapping, splits: Sequence[str] = SPLITS) -> Report:
 def read_dataset(config: Mapping, dropped: Counter[str] | None = None) -> tuple[BaseDataset, list[dict]]:
     """A dataset and the entries that it will use, without its pipeline or proposals. Adds the rest to `dropped`."""
     dropped = Counter() if dropped is None else dropped
-    bare = {key: value for key, value in config.items() if key != "proposal_file"} | {"pipeline": [], "lazy_init": True}
     kind, where = dataset_class(config), os.path.join(config.get("data_root") or "", str(config.get("ann_file") or ""))
+    unused = ("proposal_file", "dataset_type") if type_name(config) == SAFE_PROPOSAL_FILE else ("proposal_file",)
+    bare = {key: value for key, value in config.items() if key not in unused}
+    bare |= {"type": kind, "pipeline": [], "lazy_init": True}
     if where and "://" not in where and not config.get("backend_args") and not os.path.exists(where):
         raise GBDError(
             f"{os.path.abspath(where)}: not found. The config expects its annotations there. "

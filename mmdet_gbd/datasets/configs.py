@@ -10,6 +10,7 @@ from mmdet_gbd.datasets.base import class_names
 from mmdet_gbd.errors import GBDError
 
 SPLITS = ("train", "val", "test")
+SAFE_PROPOSAL_FILE = "SafeProposalFile"  # a dataset `type` whose real class is named by `dataset_type`
 _OTHER_CLASSES = ("backbone", "neck", "rpn_head", "semantic_head")  # These count something else.
 
 
@@ -40,7 +41,7 @@ def metrics_of(cfg: Mapping, split: str) -> list[ConfigDict]:
 
 def dataset_class(dataset: Mapping) -> type:
     """The class that a dataset's config names."""
-    kind = dataset.get("type")
+    kind = dataset.get("dataset_type" if type_name(dataset) == SAFE_PROPOSAL_FILE else "type")
     found = DATASETS.get(kind) if isinstance(kind, str) else kind
     if found is None:
         raise GBDError(f"The dataset type {kind!r} is not registered. Check its spelling and `custom_imports`.")

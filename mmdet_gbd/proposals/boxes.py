@@ -1,6 +1,5 @@
 """What counts as one image's proposals: (N, 4) float32, x1 y1 x2 y2 in the image's own pixels from 0, best first."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -40,9 +39,3 @@ def ranked_boxes(boxes: Any, scores: Any = None, *, origin: str) -> np.ndarray:
 def rank_scores(count: int) -> np.ndarray:
     """Falling scores for ranked boxes, where MMDetection wants some."""
     return np.linspace(1, 0, count, endpoint=False, dtype=np.float32)
-
-
-def no_proposals_for(images: Sequence[str]) -> str:
-    """The sentence that names images without proposals."""
-    more = f" and {len(images) - 5:,} more" if len(images) > 5 else ""
-    return f"no proposals for {', '.join(images[:5])}{more}."

@@ -9,11 +9,10 @@ from pathlib import Path
 import numpy as np
 from mmengine.config import Config
 
-from mmdet_gbd.apis.config import parse_options
 from mmdet_gbd.datasets.configs import SPLITS, find_steps, leaf_datasets
+from mmdet_gbd.datasets.proposal_file import no_proposals_for
 from mmdet_gbd.errors import GBDError
 from mmdet_gbd.outputs import check_output
-from mmdet_gbd.proposals.boxes import no_proposals_for
 from mmdet_gbd.proposals.formats import Found, read_proposals, write_mmdet3
 from mmdet_gbd.proposals.prepare import fetch_all, image_keys, list_images, source_entry
 from mmdet_gbd.proposals.quality import check_plausible, describe
@@ -135,13 +134,12 @@ def how_to_use(cfg: Config, store: str | None, imported: bool) -> str:
     if store:
         method = None if imported else Settings.parse(entry).method  # It serves the images that the store lacks.
         entry |= {"store": os.path.abspath(store)} | ({"method": method} if method else {})
-    options = {f"proposals.{key}": value for key, value in entry.items()}
-    pairs = [f"{key}={value}" for key, value in options.items()]
+    pairs = [f"proposals.{key}={value}" for key, value in entry.items()]
     if not entry:
         advice = "They are cached: train and test find them with no further option."
-    elif not any(set(pair) & set(",()[]") for pair in pairs) and parse_options(pairs) == options:
+    elif not any(set(pair) & set(" ,()[]'\"") for pair in pairs):
         advice = f"To use them, add to train, test and detect: --cfg-options {shlex.join(pairs)}"
-    else:  # --cfg-options drops a path's spaces and splits it at commas.
+    else:  # --cfg-options drops a path's spaces and quotes, and takes its commas and brackets for a list's.
         advice = f"To use them, add this line to the config: proposals = {entry!r}"
     if not any(find_steps(cfg)):
         return f"This config has no AddProposals step; --export writes a proposal_file. For configs with one:\n{advice}"

@@ -1,22 +1,17 @@
 """Other tools' proposal files. Nothing in them can run code."""
 
-import io
-import os
 import pickle
-from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import scipy
-import torch
 
-from mmdet_gbd.compat.pickles import DataUnpickler
+from mmdet_gbd.datasets.proposal_file import mmdet3_key, read_mmdet3, read_pickle, reading
 from mmdet_gbd.errors import GBDError
 from mmdet_gbd.outputs import write_output
-from mmdet_gbd.proposals.boxes import no_proposals_for, rank_scores, ranked_boxes
+from mmdet_gbd.proposals.boxes import rank_scores, ranked_boxes
 
 Images = Sequence[Mapping[str, Any]]  # MMDetection's records of images, with `img_path` and `img_id`
 Found = list[np.ndarray | None]  # for each of those, its ranked boxes if the file has them
@@ -24,68 +19,21 @@ Found = list[np.ndarray | None]  # for each of those, its ranked boxes if the fi
 _XYXY, _YXYX = [0, 1, 2, 3], [1, 0, 3, 2]
 
 
-class _Fields:
-    """Stands in for a pickled `InstanceData`."""
-
-    def __setstate__(self, state: dict) -> None:
-        self.fields = state
-
-
-def _storage(data: bytes) -> Any:
-    """Stands in for PyTorch's reader of a pickled tensor's values, which trusts them."""
-    stream = io.BytesIO(data)
-    names = {f"torch.{kind}Storage": dtype for kind, dtype in _STORAGE_TYPES.items()}
-    described: list[Any] = []
-
-    class Unpickler(DataUnpickler):
-        def persistent_load(self, description: Any) -> None:
-            described.append(description)
-
-    for _ in ("magic number", "protocol", "system", "storage", "keys"):
-        Unpickler(stream, names).load()
-    return np.frombuffer(data, described[0][1], offset=stream.tell() + 8)  # The values follow their count.
-
-
-def _tensor(values: np.ndarray, offset: int, shape: tuple, strides: tuple, *_: Any) -> np.ndarray:
-    return torch.tensor(values).as_strided(shape, strides, offset).numpy()
-
-
-_STORAGE_TYPES = {"Half": "<f2", "Float": "<f4", "Double": "<f8", "Short": "<i2", "Int": "<i4", "Long": "<i8"}
-_STAND_INS = {
-    "mmengine.structures.instance_data.InstanceData": _Fields,
-    "torch.storage._load_from_bytes": _storage,
-    "torch._utils._rebuild_tensor_v2": _tensor,
-    "detectron2.structures.boxes.BoxMode": int,
-}
-
-
-def _unpickle(path: Path) -> Any:
-    with path.open("rb") as file:
-        return DataUnpickler(file, _STAND_INS, encoding="latin1").load()  # Latin-1 reads Python 2's arrays.
-
-
-def mmdet3_key(image_path: str) -> str:
-    """An image's name in an MMDetection 3 file: `folder/file`."""
-    return os.path.join(os.path.basename(os.path.dirname(image_path)), os.path.basename(image_path))
-
-
 def _mmdet3(path: Path, images: Images) -> Found:
-    entries = {key.replace("\\", "/"): getattr(entry, "fields", entry) for key, entry in _unpickle(path).items()}
-    keys = [mmdet3_key(image["img_path"]) for image in images]
-    if entries.keys().isdisjoint(keys):  # The folder has been renamed; file names will do where they are unique.
-        uses = Counter(map(os.path.basename, entries))
-        entries = {name: entry for key, entry in entries.items() if uses[name := os.path.basename(key)] == 1}
-        keys = [os.path.basename(key) for key in keys]
+    paths = [image["img_path"] for image in images]
     return [
-        ranked_boxes(entries[key]["bboxes"], entries[key].get("scores"), origin=f"{path}, {key}")
-        if key in entries
-        else None
-        for key in keys
+        None if entry is None else ranked_entry(entry, path, image)
+        for image, entry in zip(paths, read_mmdet3(path, paths), strict=True)
     ]
 
 
+def ranked_entry(entry: Mapping[str, Any], path: str | Path, image_path: str) -> np.ndarray:
+    """The checked boxes, best first, of one image's entry in the MMDetection 3 file `path`."""
+    return ranked_boxes(entry["bboxes"], entry.get("scores"), origin=f"{path}, {mmdet3_key(image_path)}")
+
+
 def _mmdet2(path: Path, images: Images) -> Found:
-    entries = _unpickle(path)
+    entries = read_pickle(path)
     if not isinstance(entries, list):
         raise TypeError(f"expected a list, found a {type(entries).__name__}")
     if len(entries) != len(images):
@@ -103,7 +51,7 @@ def _rows(names: Sequence[Any], images: Images, key: str = "img_path") -> list[i
 
 
 def _detectron2(path: Path, images: Images) -> Found:
-    data = _unpickle(path)
+    data = read_pickle(path)
     mode = data.get("bbox_mode", 0)
     if mode not in (0, 1):
         raise GBDError(f"{path}: bbox_mode is {mode}; only XYXY_ABS (0) and XYWH_ABS (1) can be imported.")
@@ -140,7 +88,7 @@ def _selective_search(path: Path, images: Images) -> Found:
 
 def _one_mat_an_image(columns: list[int], first_pixel: int) -> Callable[[Path, Images], Found]:
     def read_one(path: Path) -> np.ndarray:
-        with _reading(path, "a .mat file with `boxes`"):
+        with reading(path, "a .mat file with `boxes`"):
             data = _read_mat(path)
             return ranked_boxes(data["boxes"], data.get("scores"), origin=str(path))[:, columns] - first_pixel
 
@@ -169,23 +117,13 @@ _READERS = {
 }
 
 
-@contextmanager
-def _reading(path: Path, expected: str) -> Iterator[None]:
-    try:
-        yield
-    except GBDError:
-        raise
-    except Exception as error:  # A damaged file, or one of another format, can raise anything.
-        raise GBDError(f"{path}: cannot be read as {expected}: {type(error).__name__} ({error}).") from error
-
-
 def read_proposals(path: str | Path, file_format: str, images: Images) -> Found:
     """Each image's ranked boxes in our coordinates, or None where the file or folder lacks the image."""
     if file_format not in _READERS:
         raise GBDError(f"{path}: name its format, one of {', '.join(_READERS)}.")
     if not Path(path).exists():
         raise GBDError(f"{path}: no such proposal file.")
-    with _reading(Path(path), f"{file_format} proposals"):
+    with reading(Path(path), f"{file_format} proposals"):
         return _READERS[file_format](Path(path), images)
 
 
@@ -199,14 +137,3 @@ def write_mmdet3(path: Path, image_paths: Sequence[str], boxes: Sequence[np.ndar
         raise GBDError(f"{path}: this format names images by folder and file, and two images share both.")
     with write_output(path) as scratch, scratch.open("wb") as file:
         pickle.dump(entries, file, protocol=4)
-
-
-def load_proposal_file(dataset: Any) -> None:
-    """Replaces `BaseDetDataset.load_proposals`, which runs any code in the file and refuses extra images."""
-    path = os.path.join(dataset.data_root or "", dataset.proposal_file)
-    found = list(zip(dataset.data_list, read_proposals(path, "mmdet3", dataset.data_list), strict=True))
-    if missing := [image["img_path"] for image, boxes in found if boxes is None]:
-        raise GBDError(f"{path}: {no_proposals_for(missing)}")
-    for image, boxes in found:
-        assert boxes is not None
-        image["proposals"] = {"bboxes": boxes, "scores": rank_scores(len(boxes))}

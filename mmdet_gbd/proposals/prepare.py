@@ -16,9 +16,12 @@ from mmengine.registry import DefaultScope
 from tqdm import tqdm
 
 from mmdet_gbd.checked_cache import read_checked, write_checked
+from mmdet_gbd.compat.config_files import LiteralConfig
 from mmdet_gbd.datasets.configs import find_steps, leaf_datasets
+from mmdet_gbd.datasets.stock import read_proposal_files_safely
 from mmdet_gbd.errors import GBDError
-from mmdet_gbd.proposals.formats import Images
+from mmdet_gbd.proposals.formats import Images, ranked_entry
+from mmdet_gbd.proposals.pipelines import keep_original_images, track_moves
 from mmdet_gbd.proposals.quality import check_plausible, describe
 from mmdet_gbd.proposals.source import ProposalSource, Settings, digest
 from mmdet_gbd.proposals.store import file_key
@@ -35,11 +38,27 @@ def source_entry(cfg: Config, dataset: Mapping) -> dict[str, Any]:
 
 
 def apply_source(cfg: Config) -> None:
-    """Copy the config's `proposals` entry into every `AddProposals`, in place, so that each pipeline stands alone."""
+    """Make a config's datasets and pipelines ready to be built by any tool, in place. A second call changes nothing.
+
+    Every `AddProposals` gets the `proposals` entry, and the transforms around it are tracked or refused. No
+    `proposal_file` can run code.
+    """
+    read_proposal_files_safely(cfg)
+    track_moves(cfg)
     for section in cfg.values():
         for step in find_steps(section):
             if entry := source_entry(cfg, {"step": step, "loaders": list(find_steps(section, "LoadImageFromFile"))}):
                 step["source"] = entry
+
+
+def prepare_for_inference(cfg: Config) -> None:
+    """Make a config of ours ready for MMDetection's calls on files and arrays, in place. Others are left alone."""
+    proposes = any(find_steps(cfg.get("test_dataloader")))
+    if proposes:
+        apply_source(cfg)
+        keep_original_images(cfg)
+    if type(cfg) is Config and (proposes or "mmdet_gbd" in str(cfg.get("custom_imports"))):
+        LiteralConfig.convert(cfg)
 
 
 def list_images(dataset: Mapping, **overrides: Any) -> list[dict]:
@@ -91,7 +110,7 @@ def _prepare(dataset: Mapping, entry: Mapping[str, Any]) -> str:
         named = {key: os.path.join(root, dataset[key]) for key in ("ann_file", "proposal_file") if dataset.get(key)}
         images = list_images(dataset)
         if "proposal_file" in named:
-            boxes = [image["proposals"]["bboxes"] for image in images]
+            boxes = [ranked_entry(image["proposals"], named["proposal_file"], image["img_path"]) for image in images]
             check_plausible(images, boxes, named["proposal_file"])
         else:
             _, boxes = fetch_all(source, images)

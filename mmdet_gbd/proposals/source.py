@@ -20,10 +20,11 @@ from torch.utils.data import DataLoader
 from tqdm import tqdm
 
 from mmdet_gbd.datasets.images import DECODER_REVISION, read_image
+from mmdet_gbd.datasets.proposal_file import no_proposals_for
 from mmdet_gbd.errors import GBDError
 from mmdet_gbd.files import cache_dir
 from mmdet_gbd.proposals import search
-from mmdet_gbd.proposals.boxes import MAX_PROPOSALS, no_proposals_for
+from mmdet_gbd.proposals.boxes import MAX_PROPOSALS
 from mmdet_gbd.proposals.rpn import RPNGenerator
 from mmdet_gbd.proposals.store import ProposalStore, cached_stores, file_key, write_entries
 

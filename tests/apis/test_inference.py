@@ -5,7 +5,6 @@ import pytest
 import torch
 from mmdet.apis import DetInferencer, inference_detector, init_detector
 
-import mmdet_gbd.apis.stock  # noqa: F401
 from mmdet_gbd import GBDError
 from mmdet_gbd.apis.config import load_config
 from mmdet_gbd.apis.inference import Detector

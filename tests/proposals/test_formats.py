@@ -1,15 +1,19 @@
 import os
 import pickle
+from contextlib import contextmanager
 
 import numpy as np
 import pytest
 import scipy.io
 import torch
 from mmdet.registry import DATASETS
+from mmengine.config import Config
+from mmengine.fileio import LocalBackend, register_backend
 from mmengine.structures import InstanceData
 
 from mmdet_gbd import GBDError
-from mmdet_gbd.proposals import prepare_proposals
+from mmdet_gbd.datasets import check_config
+from mmdet_gbd.proposals import apply_source, prepare_proposals
 from mmdet_gbd.proposals.formats import read_proposals
 from mmdet_gbd.proposals.quality import check_plausible
 
@@ -115,8 +119,52 @@ def test_proposal_file_inside_wrappers(cfg, objects, tmp_path, kind, stock_pipel
     assert sample.proposals.bboxes.tolist() == [[82, 14, 154, 54]]
 
 
+@register_backend("renaming")
+class RenamingBackend(LocalBackend):
+    @contextmanager
+    def get_local_path(self, filepath):
+        yield filepath.replace("remote.pkl", "a.pkl")
+
+
+@pytest.mark.parametrize("kind", ["CocoDataset", "GBDCocoDataset"])
+def test_a_proposal_file_keeps_its_scores_and_backend_also_when_dumped(cfg, objects, tmp_path, kind):
+    entry = InstanceData(bboxes=WORST_FIRST, scores=SCORES)
+    dump(tmp_path / "data/a.pkl", {f"images/{os.path.basename(path)}": entry for path in objects})
+    dataset = cfg.train_dataloader.dataset
+    dataset.update(type=kind, proposal_file="remote.pkl", backend_args=dict(backend="renaming"))
+    dataset.pipeline[2:4] = [dict(type="LoadProposals")]
+    apply_source(cfg)
+    cfg.dump(tmp_path / "dumped.py")
+    again = Config.fromfile(tmp_path / "dumped.py")
+    apply_source(again)
+    assert again.to_dict() == cfg.to_dict()
+    assert check_config(again, ["train"]).splits["train"].boxes == 12
+    built = pickle.loads(pickle.dumps(DATASETS.build(again.train_dataloader.dataset)))
+    found = built[0]["data_samples"].proposals
+    assert type(built).__name__ == kind
+    assert (found.bboxes.tolist(), found.scores.tolist()) == (WORST_FIRST.tolist(), SCORES.tolist())
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (None, "no such proposal file"),
+        ([], "cannot be read as mmdet3"),
+        ({"images/im0.png": dict(bboxes=[])}, r"no proposals for \S+im1.png"),
+        ({f"images/im{n}.png": dict(bboxes=[[0, 0, np.nan, 1]]) for n in range(12)}, "NaN"),
+    ],
+)
+def test_a_bad_proposal_file_is_named(cfg, tmp_path, content, cause):
+    if content is not None:
+        dump(tmp_path / "data/a.pkl", content)
+    cfg.train_dataloader.dataset.proposal_file = "a.pkl"
+    with pytest.raises(GBDError, match=f"a.pkl.*{cause}"):
+        prepare_proposals(cfg, ["train"])
+
+
+@pytest.mark.parametrize("kind", ["CocoDataset", "GBDCocoDataset"])
 @pytest.mark.parametrize("inside_a_tensor", [False, True])
-def test_a_proposal_file_cannot_run_code(cfg, tmp_path, inside_a_tensor):
+def test_a_proposal_file_cannot_run_code(cfg, tmp_path, kind, inside_a_tensor):
     class Call:
         def __init__(self, function, argument):
             self.call = function, (argument,)
@@ -127,7 +175,9 @@ def test_a_proposal_file_cannot_run_code(cfg, tmp_path, inside_a_tensor):
     content = Call(os.mkdir, str(tmp_path / "ran"))
     if inside_a_tensor:
         content = Call(torch.storage._load_from_bytes, pickle.dumps(content))
-    cfg.train_dataloader.dataset.proposal_file = str(dump(tmp_path / "a.pkl", content))
+    cfg.train_dataloader.dataset.update(type=kind, proposal_file=str(dump(tmp_path / "a.pkl", content)))
+    if kind == "CocoDataset":  # Our own classes need no preparation.
+        apply_source(cfg)
     with pytest.raises(GBDError, match=r"a\.pkl: .*code and not data"):
         DATASETS.build(cfg.train_dataloader.dataset)
     assert not (tmp_path / "ran").exists()
