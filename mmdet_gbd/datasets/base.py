@@ -15,7 +15,7 @@ from mmdet_gbd.datasets.images import MAX_BOXES
 from mmdet_gbd.datasets.inventory import inspect_pictures
 from mmdet_gbd.datasets.loading import with_our_decoder
 from mmdet_gbd.datasets.proposal_file import load_proposal_file
-from mmdet_gbd.datasets.records import NOT_OBJECTS, Picture, clean_name, forget_parsed, why_unusable, without_gc
+from mmdet_gbd.datasets.records import NOT_OBJECTS, ImageRecord, clean_name, forget_parsed, why_unusable, without_gc
 from mmdet_gbd.errors import GBDError
 
 
@@ -26,7 +26,7 @@ def class_names(metainfo: Mapping) -> tuple[str, ...]:
 
 
 class RecordDataset(BaseDetDataset):
-    """A dataset whose labels follow the config's order and are matched by name. Subclasses supply `read_pictures`.
+    """A dataset whose labels follow the config's order and are matched by name. Subclasses supply `read_records`.
 
     Pictures are decoded by `read_image`, and those that it refuses are left out unless they are the majority.
 
@@ -61,13 +61,13 @@ class RecordDataset(BaseDetDataset):
         super().__init__(**kwargs)
         self.pipeline.transforms = [with_our_decoder(step) for step in self.pipeline.transforms]
 
-    def read_pictures(self) -> Iterable[Picture]:
+    def read_records(self) -> Iterable[ImageRecord]:
         """Every image's record, with `file` as a path that can be opened."""
         raise NotImplementedError
 
-    def with_size(self, picture: Picture, width: int, height: int) -> Picture:
+    def with_size(self, record: ImageRecord, width: int, height: int) -> ImageRecord:
         """A record, completed by the size of its decoded picture."""
-        return picture if picture.width and picture.height else picture._replace(width=width, height=height)
+        return record if record.width and record.height else record._replace(width=width, height=height)
 
     @classmethod
     def _load_metainfo(cls, metainfo: Mapping | None = None) -> dict:
@@ -88,7 +88,7 @@ class RecordDataset(BaseDetDataset):
 
     def load_data_list(self) -> list[dict]:
         self._number_classes()
-        return [self._data_info(picture) for picture in self._choose_pictures()]
+        return [self._data_info(record) for record in self._choose_records()]
 
     def load_proposals(self) -> None:
         load_proposal_file(self)
@@ -96,8 +96,8 @@ class RecordDataset(BaseDetDataset):
     def check_labels(self) -> None:
         """Raise what loading would at an unknown class, and fill `dropped`, without opening a picture."""
         self._number_classes()
-        for picture in self.read_pictures():
-            self._instances(picture)
+        for record in self.read_records():
+            self._instances(record)
 
     def _number_classes(self) -> None:
         classes = self._metainfo["classes"]
@@ -115,32 +115,32 @@ class RecordDataset(BaseDetDataset):
             raise GBDError(f"{self._origin}: no usable image among the {len(self.data_list)} listed.{reasons}")
         return kept
 
-    def _choose_pictures(self) -> list[Picture]:
+    def _choose_records(self) -> list[ImageRecord]:
         """Those that can be decoded and are on this dataset's side of the split, with their sizes."""
-        pictures = list(self.read_pictures())
-        facts, faults = inspect_pictures(picture.file for picture in pictures)
+        records = list(self.read_records())
+        facts, faults = inspect_pictures(record.file for record in records)
         if len(faults) > len(facts):
             raise GBDError(
                 f"{next(iter(faults.values()))} Of the {len(faults) + len(facts)} pictures of {self._origin}, "
                 f"{len(faults)} cannot be used."
             )
-        pictures = [self.with_size(one, *facts[one.file][:2]) if one.file in facts else one for one in pictures]
+        records = [self.with_size(one, *facts[one.file][:2]) if one.file in facts else one for one in records]
         if self.held_out is not None:
             shots = [
                 Shot(one.file, facts[one.file], [box.corners for box in one.boxes if box.corners])
-                for one in pictures
+                for one in records
                 if one.file in facts
             ]
-            sides = hold_out([one.file for one in pictures], shots)
-            if pictures and not any(sides):
+            sides = hold_out([one.file for one in records], shots)
+            if records and not any(sides):
                 raise GBDError(f"{self._origin}: too few different pictures to hold any out. At least two are needed.")
-            pictures = [one for one, held in zip(pictures, sides, strict=True) if held == self.held_out]
-        self.faults = [faults[one.file] for one in pictures if one.file in faults]
-        pictures = [one for one in pictures if one.file in facts]
+            records = [one for one, held in zip(records, sides, strict=True) if held == self.held_out]
+        self.faults = [faults[one.file] for one in records if one.file in faults]
+        records = [one for one in records if one.file in facts]
         excluded = {os.path.abspath(os.path.join(self.data_root or "", name)) for name in self.exclude}
-        kept = [one for one in pictures if not excluded or os.path.abspath(one.file) not in excluded]
+        kept = [one for one in records if not excluded or os.path.abspath(one.file) not in excluded]
         self.left_out = +Counter(
-            {"unreadable pictures": len(self.faults), "excluded pictures": len(pictures) - len(kept)}
+            {"unreadable pictures": len(self.faults), "excluded pictures": len(records) - len(kept)}
         )
         return kept
 
@@ -148,33 +148,33 @@ class RecordDataset(BaseDetDataset):
     def _origin(self) -> str:
         return self.ann_file or self.data_root
 
-    def _data_info(self, picture: Picture) -> dict:
-        if len(picture.boxes) > MAX_BOXES:
+    def _data_info(self, record: ImageRecord) -> dict:
+        if len(record.boxes) > MAX_BOXES:
             raise GBDError(
-                f"{picture.source}: {picture.file} has {len(picture.boxes):,} boxes, over the limit of {MAX_BOXES:,}. "
+                f"{record.source}: {record.file} has {len(record.boxes):,} boxes, over the limit of {MAX_BOXES:,}. "
                 "Cut it into tiles."
             )
         info = {
-            "img_id": picture.id,
-            "img_path": picture.file,
-            "ann_path": picture.source,
-            "width": picture.width,
-            "height": picture.height,
-            "instances": self._instances(picture),
+            "img_id": record.id,
+            "img_path": record.file,
+            "ann_path": record.source,
+            "width": record.width,
+            "height": record.height,
+            "instances": self._instances(record),
         }
         if self.return_classes:
             info.update(text=self._metainfo["classes"], caption_prompt=self.caption_prompt, custom_entities=True)
         return info
 
-    def _instances(self, picture: Picture) -> list[dict]:
+    def _instances(self, record: ImageRecord) -> list[dict]:
         min_side = 0 if self.test_mode else (self.filter_cfg or {}).get("bbox_min_size") or 0
         instances = []
-        for box in picture.boxes:
+        for box in record.boxes:
             label = self.cat2label.get(box.name)
-            reason = why_unusable(box, picture.width, picture.height)
+            reason = why_unusable(box, record.width, record.height)
             if label is None and box.corners:
                 if not self.drop_other_classes and box.name not in NOT_OBJECTS:
-                    raise self._unknown_class(box.name, picture)
+                    raise self._unknown_class(box.name, record)
                 reason = "background and ignore regions" if box.name in NOT_OBJECTS else "boxes of other classes"
             x1, y1, x2, y2 = box.corners or (0, 0, 0, 0)
             side = min(x2 - x1, y2 - y1)
@@ -191,12 +191,12 @@ class RecordDataset(BaseDetDataset):
             instances.append(instance | {"mask": box.mask} if box.mask else instance)
         return instances
 
-    def _unknown_class(self, name: str, picture: Picture) -> GBDError:
+    def _unknown_class(self, name: str, record: ImageRecord) -> GBDError:
         known = {known.casefold(): known for known in self.cat2label}
         close = difflib.get_close_matches(name.casefold(), known, n=1, cutoff=0.8)
         hint = f" Is it {known[close[0]]!r}?" if close else ""
         return GBDError(
-            f"{picture.source}: the class {name!r} is not among the config's {len(self.cat2label)} classes.{hint} "
+            f"{record.source}: the class {name!r} is not among the config's {len(self.cat2label)} classes.{hint} "
             "Correct it, add it to `metainfo.classes`, or pass --data to take the classes from the files. "
             f"To leave it out, use type={type(self).__name__!r} with drop_other_classes=True."
         )

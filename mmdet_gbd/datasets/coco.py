@@ -13,10 +13,10 @@ from mmdet_gbd.datasets.images import IMAGE_SUFFIXES
 from mmdet_gbd.datasets.lookup import Lookup
 from mmdet_gbd.datasets.records import (
     Box,
-    Picture,
+    ImageRecord,
     clean_name,
     corners_around,
-    remembered,
+    keep_parsed,
     to_corners,
     to_flag,
     to_number,
@@ -33,7 +33,7 @@ class NotCocoError(GBDError):
 class CocoFile(NamedTuple):
     """An annotation file. `classes` gives each name's id, in the file's order; `headings` are those only in name."""
 
-    pictures: list[Picture]
+    records: list[ImageRecord]
     classes: dict[str, int | str]
     headings: set[str]
 
@@ -43,7 +43,7 @@ def id_key(value: object) -> str:
     return str(value).strip().removesuffix(".0")
 
 
-@remembered
+@keep_parsed
 def read_coco(path: str) -> CocoFile:
     """Read an annotation file."""
     content = read_json(path)
@@ -51,19 +51,19 @@ def read_coco(path: str) -> CocoFile:
         raise NotCocoError(f'{path}: not COCO JSON, which has the lists "images", "annotations" and "categories".')
 
     names: dict[str, str] = {}
-    pictures: dict[str, Picture] = {}
+    records: dict[str, ImageRecord] = {}
     for section, read in (("categories", _add_category), ("images", _add_image), ("annotations", _add_annotation)):
         entries = content.get(section) or []
         if not isinstance(entries, list):
             raise GBDError(f'{path}: "{section}" must be a list.')
         for index, entry in enumerate(entries):
             try:
-                read(entry, names, pictures, path)
+                read(entry, names, records, path)
             except (KeyError, TypeError, ValueError, AttributeError) as error:
                 cause = {KeyError: f"it has no {error}", ValueError: error}.get(type(error), f"malformed ({error})")
                 raise GBDError(f"{path}: {section}[{index}]: {cause}.") from error
 
-    found = list(pictures.values())
+    found = list(records.values())
     _refuse_corner_boxes(found, path)
     if all(box.ignore and not box.scored for one in found for box in one.boxes):
         for one in found:  # A tool has set iscrowd on every mask, to say that it is run-length encoded.
@@ -75,7 +75,7 @@ def read_coco(path: str) -> CocoFile:
     return CocoFile(found, {clean_name(one["name"]): one["id"] for one in categories}, headings)
 
 
-def _add_category(entry: dict, names: dict[str, str], pictures: dict[str, Picture], path: str) -> None:
+def _add_category(entry: dict, names: dict[str, str], records: dict[str, ImageRecord], path: str) -> None:
     name = clean_name(entry["name"])
     if not name or entry["name"] is None:
         raise ValueError("its name is empty")
@@ -83,17 +83,17 @@ def _add_category(entry: dict, names: dict[str, str], pictures: dict[str, Pictur
         raise ValueError(f"the id {key} stands for both {names[key]!r} and {name!r}")
 
 
-def _add_image(entry: dict, names: dict[str, str], pictures: dict[str, Picture], path: str) -> None:
-    if (key := id_key(entry["id"])) in pictures:
-        raise ValueError(f"{pictures[key].file} already has the id {key}")
+def _add_image(entry: dict, names: dict[str, str], records: dict[str, ImageRecord], path: str) -> None:
+    if (key := id_key(entry["id"])) in records:
+        raise ValueError(f"{records[key].file} already has the id {key}")
     width, height = (to_side(entry.get(side), side) for side in ("width", "height"))
     image_id = entry["id"] if isinstance(entry["id"], str) else int(to_number(entry["id"], "id"))
-    pictures[key] = Picture(image_id, str(entry["file_name"]).strip(), width, height, [], path)
+    records[key] = ImageRecord(image_id, str(entry["file_name"]).strip(), width, height, [], path)
 
 
-def _add_annotation(entry: dict, names: dict[str, str], pictures: dict[str, Picture], path: str) -> None:
-    picture, name = pictures.get(id_key(entry["image_id"])), names.get(id_key(entry["category_id"]))
-    if picture is None:
+def _add_annotation(entry: dict, names: dict[str, str], records: dict[str, ImageRecord], path: str) -> None:
+    record, name = records.get(id_key(entry["image_id"])), names.get(id_key(entry["category_id"]))
+    if record is None:
         raise ValueError(f'its image_id {entry["image_id"]!r} is not in "images"')
     if name is None:
         raise ValueError(f'its category_id {entry["category_id"]!r} is not in "categories"')
@@ -108,7 +108,7 @@ def _add_annotation(entry: dict, names: dict[str, str], pictures: dict[str, Pict
     # MMDetection does not train on an object with "ignore", but pycocotools scores it like any other.
     untrained = not crowd and "ignore" in entry and to_flag(entry["ignore"], "ignore")
     area = to_number(entry.get("area") or 0, "area")
-    picture.boxes.append(Box(name, corners, crowd or untrained, area, mask, scored=untrained))
+    record.boxes.append(Box(name, corners, crowd or untrained, area, mask, scored=untrained))
 
 
 def _is_cvat_brush(entry: dict) -> bool:
@@ -133,15 +133,15 @@ def _box_around(mask: list | dict) -> list[float]:
     return [x1, y1, x2 - x1, y2 - y1]
 
 
-def _refuse_corner_boxes(pictures: list[Picture], path: str) -> None:
+def _refuse_corner_boxes(records: list[ImageRecord], path: str) -> None:
     """Stop if every bbox fits its picture when read as two corners, and many stick out when read as COCO's."""
     total = sticking_out = 0
-    for picture in pictures:
-        for x1, y1, x2, y2 in (box.corners for box in picture.boxes if box.corners):
-            if not (x1 <= x2 - x1 <= picture.width + 1 and y1 <= y2 - y1 <= picture.height + 1):
+    for record in records:
+        for x1, y1, x2, y2 in (box.corners for box in record.boxes if box.corners):
+            if not (x1 <= x2 - x1 <= record.width + 1 and y1 <= y2 - y1 <= record.height + 1):
                 return
             total += 1
-            sticking_out += x2 > 1.1 * picture.width or y2 > 1.1 * picture.height
+            sticking_out += x2 > 1.1 * record.width or y2 > 1.1 * record.height
     if sticking_out >= max(3, total / 10):
         raise GBDError(
             f"{path}: {sticking_out} of {total} boxes reach far outside their pictures. They look like "
@@ -153,14 +153,14 @@ def _refuse_corner_boxes(pictures: list[Picture], path: str) -> None:
 class GBDCocoDataset(RecordDataset, CocoDataset):
     """Takes `CocoDataset`'s arguments."""
 
-    def read_pictures(self) -> Iterator[Picture]:
+    def read_records(self) -> Iterator[ImageRecord]:
         images = Lookup(self.data_prefix.get("img", self.data_root or ""), IMAGE_SUFFIXES)
-        pictures = read_coco(self.ann_file).pictures
-        for picture, found in zip(pictures, images.find_each([[one.file] for one in pictures]), strict=True):
-            yield picture._replace(file=found or os.path.join(images.folder, picture.file))
+        records = read_coco(self.ann_file).records
+        for record, found in zip(records, images.find_each([[one.file] for one in records]), strict=True):
+            yield record._replace(file=found or os.path.join(images.folder, record.file))
 
-    def _data_info(self, picture: Picture) -> dict:
+    def _data_info(self, record: ImageRecord) -> dict:
         maps = self.data_prefix.get("seg")
-        name = os.path.splitext(os.path.relpath(picture.file, self.data_prefix["img"]))[0] if maps else ""
+        name = os.path.splitext(os.path.relpath(record.file, self.data_prefix["img"]))[0] if maps else ""
         seg_map_path = os.path.join(maps, name + self.seg_map_suffix) if maps else None
-        return super()._data_info(picture) | {"seg_map_path": seg_map_path}
+        return super()._data_info(record) | {"seg_map_path": seg_map_path}

@@ -8,7 +8,7 @@ from mmdet.registry import DATASETS
 
 from mmdet_gbd.datasets.base import RecordDataset
 from mmdet_gbd.datasets.ilsvrc_classes import CLASS_OF_SYNSET
-from mmdet_gbd.datasets.records import Box, Picture
+from mmdet_gbd.datasets.records import Box, ImageRecord
 from mmdet_gbd.datasets.text import read_list
 from mmdet_gbd.datasets.voc import read_xml
 
@@ -19,7 +19,7 @@ class ILSVRCDataset(RecordDataset):
 
     METAINFO: ClassVar[dict] = {"classes": tuple(CLASS_OF_SYNSET.values())}
 
-    def read_pictures(self) -> Iterator[Picture]:
+    def read_records(self) -> Iterator[ImageRecord]:
         for name in dict.fromkeys(line.split()[0] for line in read_list(self.ann_file)):
             file = os.path.join(self.data_prefix["img"], f"{name}.JPEG")
             xml = os.path.join(self.data_prefix["ann"], f"{name}.xml")
@@ -27,17 +27,17 @@ class ILSVRCDataset(RecordDataset):
             if "_val_" in name or os.path.exists(xml):
                 yield read_xml(xml)._replace(id=name, file=file)
             else:
-                yield Picture(name, file, 0, 0, [], self.ann_file)
+                yield ImageRecord(name, file, 0, 0, [], self.ann_file)
 
-    def with_size(self, picture: Picture, width: int, height: int) -> Picture:
-        return _fitted(picture, width, height)
+    def with_size(self, record: ImageRecord, width: int, height: int) -> ImageRecord:
+        return _fitted(record, width, height)
 
 
-def _fitted(picture: Picture, width: int, height: int) -> Picture:
+def _fitted(record: ImageRecord, width: int, height: int) -> ImageRecord:
     """Name the classes, and bring the boxes from the recorded size, at which they were drawn, to the file's."""
-    if (picture.height, picture.width) == (width, height):  # Turned, not scaled: left for the check to report.
+    if (record.height, record.width) == (width, height):  # Turned, not scaled: left for the check to report.
         width, height = height, width
-    across, down = width / (picture.width or width), height / (picture.height or height)
+    across, down = width / (record.width or width), height / (record.height or height)
 
     def fit(box: Box) -> Box:
         named = box._replace(name=CLASS_OF_SYNSET.get(box.name, box.name))
@@ -46,4 +46,4 @@ def _fitted(picture: Picture, width: int, height: int) -> Picture:
         x1, y1, x2, y2 = (corner + 1 for corner in box.corners)  # `read_xml` takes 1 off, but these count from 0.
         return named._replace(corners=(x1 * across, y1 * down, x2 * across, y2 * down))
 
-    return picture._replace(width=width, height=height, boxes=[fit(box) for box in picture.boxes])
+    return record._replace(width=width, height=height, boxes=[fit(box) for box in record.boxes])

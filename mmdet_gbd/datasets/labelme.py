@@ -8,7 +8,16 @@ from typing import Any
 import xxhash
 from mmdet.registry import DATASETS
 
-from mmdet_gbd.datasets.records import Box, Picture, clean_name, corners_around, remembered, to_flag, to_number, to_side
+from mmdet_gbd.datasets.records import (
+    Box,
+    ImageRecord,
+    clean_name,
+    corners_around,
+    keep_parsed,
+    to_flag,
+    to_number,
+    to_side,
+)
 from mmdet_gbd.datasets.sidecars import SidecarDataset
 from mmdet_gbd.datasets.text import read_json
 from mmdet_gbd.errors import GBDError
@@ -18,8 +27,8 @@ _WITHOUT_AREA = ("point", "points", "line", "linestrip")
 _WITH_AREA = ("polygon", "rectangle", "circle", "mask", "rotation", "oriented_rectangle", "quadrilateral", "cuboid")
 
 
-@remembered
-def read_labelme(path: str) -> Picture | None:
+@keep_parsed
+def read_labelme(path: str) -> ImageRecord | None:
     """Read one image's file; None if it is JSON of another kind. Polygons of one label and group are one object."""
     content = read_json(path)
     if not isinstance(content, dict) or "shapes" not in content:
@@ -40,7 +49,7 @@ def read_labelme(path: str) -> Picture | None:
         cause = {KeyError: f"it has no {error}", ValueError: error}.get(type(error), f"malformed ({error})")
         raise GBDError(f"{path}: {where}{cause}.") from error
     file = str(content.get("imagePath") or "").strip()
-    return Picture(Path(path).stem, file, width, height, list(objects.values()), path)
+    return ImageRecord(Path(path).stem, file, width, height, list(objects.values()), path)
 
 
 def _read_shape(shape: dict) -> Box:
@@ -72,19 +81,19 @@ class GBDLabelMeDataset(SidecarDataset):
     def __init__(self, *, img_subdir: str = "", ann_subdir: str = "", **kwargs: Any) -> None:
         super().__init__(img_subdir=img_subdir, ann_subdir=ann_subdir, **kwargs)
 
-    def read_file(self, path: str) -> Picture | None:
+    def read_file(self, path: str) -> ImageRecord | None:
         return read_labelme(path)
 
-    def stand_in(self, picture: Picture) -> str | None:
+    def stand_in(self, record: ImageRecord) -> str | None:
         """The picture that the file itself holds, unpacked into the cache."""
         try:
-            content = base64.b64decode(read_json(picture.source).get("imageData") or "")
+            content = base64.b64decode(read_json(record.source).get("imageData") or "")
         except (ValueError, TypeError):
             return None
         if not content:
             return None
-        folder = cache_dir("unpacked") / xxhash.xxh3_128_hexdigest(str(Path(picture.source).parent.resolve()).encode())
-        path = folder / f"{Path(picture.source).stem}.{'png' if content.startswith(b'PNG', 1) else 'jpg'}"
+        folder = cache_dir("unpacked") / xxhash.xxh3_128_hexdigest(str(Path(record.source).parent.resolve()).encode())
+        path = folder / f"{Path(record.source).stem}.{'png' if content.startswith(b'PNG', 1) else 'jpg'}"
         if not path.is_file() or path.read_bytes() != content:
             with atomic_write(path) as scratch:
                 scratch.write_bytes(content)

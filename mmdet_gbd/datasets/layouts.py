@@ -47,16 +47,16 @@ def _coco_sources(tree: Tree, log: Log) -> dict[str, Source]:
             file = read_coco(str(tree.root / path))
         except NotCocoError:
             continue
-        if any(picture.boxes for picture in file.pictures):
+        if any(record.boxes for record in file.records):
             files[path] = file
         else:
             log(f"{path} is not used: it has no objects")
     sources = {}
     for split, path in tree.one_a_split(list(files)).items():
-        file, used = files[path], classes_in(files[path].pictures)
-        images = tree.images_of(path, [[picture.file] for picture in file.pictures])
+        file, used = files[path], classes_in(files[path].records)
+        images = tree.images_of(path, [[record.file] for record in file.records])
         if images is None:
-            raise _nowhere(tree, path, file.pictures[0].file)
+            raise _nowhere(tree, path, file.records[0].file)
         dataset = {"type": "GBDCocoDataset", "data_root": str(tree.root), "ann_file": str(path)}
         unused = frozenset(file.classes) - file.headings - used
         sources[split] = Source(str(path), dataset | {"data_prefix": {"img": images}}, used, unused)
@@ -121,12 +121,12 @@ def _source(tree: Tree, kind: type[SidecarDataset], folder: Path, lists: list[Pa
     dataset: dict = {"data_root": str(tree.root), "ann_file": first, "ann_subdir": str(folder)}
     dataset |= {"data_prefix": {"sub_data_root": ""}} | ({"more_lists": more} if more else {})
     reader = kind(**dataset, lazy_init=True)
-    pictures, path = list(reader.read_annotations()), Path(first or folder)
-    images = tree.images_of(path, [image_names(picture) for picture in pictures])
-    if images is None and not any(map(reader.stand_in, pictures)):
-        raise _nowhere(tree, path, image_names(pictures[0])[0])
+    records, path = list(reader.read_annotations()), Path(first or folder)
+    images = tree.images_of(path, [image_names(record) for record in records])
+    if images is None and not any(map(reader.stand_in, records)):
+        raise _nowhere(tree, path, image_names(records[0])[0])
     name = f"{path} and {len(more)} more" if more else str(path)
-    return Source(name, {"type": kind.__name__, **dataset, "img_subdir": images or ""}, classes_in(pictures))
+    return Source(name, {"type": kind.__name__, **dataset, "img_subdir": images or ""}, classes_in(records))
 
 
 def _nowhere(tree: Tree, source: Path, example: str) -> GBDError:

@@ -33,7 +33,7 @@ class Box(NamedTuple):
     scored: bool = False
 
 
-class Picture(NamedTuple):
+class ImageRecord(NamedTuple):
     """One image's entry in the annotation file `source`. A size that is not recorded is 0."""
 
     id: int | str
@@ -84,9 +84,9 @@ def corners_around(polygons: Sequence[Sequence[float]]) -> tuple[float, float, f
     return min(xs), min(ys), max(xs), max(ys)
 
 
-def classes_in(pictures: Iterable[Picture]) -> set[str]:
+def classes_in(records: Iterable[ImageRecord]) -> set[str]:
     """The names that have a box."""
-    return {box.name for picture in pictures for box in picture.boxes if box.corners}.difference(NOT_OBJECTS)
+    return {box.name for record in records for box in record.boxes if box.corners}.difference(NOT_OBJECTS)
 
 
 def why_unusable(box: Box, width: int, height: int) -> str | None:
@@ -113,7 +113,7 @@ def without_gc() -> Iterator[None]:
             gc.enable()
 
 
-def remembered(parse: Callable[[str], T]) -> Callable[[str], T]:
+def keep_parsed(parse: Callable[[str], T]) -> Callable[[str], T]:
     """Keep a parser's results until `forget_parsed`, so that `--data`, the check and the dataset share one parse."""
 
     @functools.wraps(parse)
@@ -131,5 +131,5 @@ def remembered(parse: Callable[[str], T]) -> Callable[[str], T]:
 
 
 def forget_parsed() -> None:
-    """Free what `remembered` holds."""
+    """Free what `keep_parsed` holds."""
     _parsed.clear()

@@ -11,7 +11,7 @@ from mmdet.datasets import XMLDataset
 from mmdet_gbd.datasets.base import RecordDataset
 from mmdet_gbd.datasets.images import IMAGE_SUFFIXES, is_image
 from mmdet_gbd.datasets.lookup import Lookup, walk
-from mmdet_gbd.datasets.records import Picture
+from mmdet_gbd.datasets.records import ImageRecord
 from mmdet_gbd.datasets.text import read_list
 from mmdet_gbd.errors import GBDError
 
@@ -23,11 +23,11 @@ def sidecar_names(line: str, suffix: str) -> list[str]:
     return [f"{line}{suffix}", f"{stem}{suffix}"]
 
 
-def image_names(picture: Picture) -> list[str]:
+def image_names(record: ImageRecord) -> list[str]:
     """What a picture's file may be called. The recorded name often outlives a renaming, so it comes second."""
-    recorded = PureWindowsPath(picture.file)
+    recorded = PureWindowsPath(record.file)
     suffix = recorded.suffix if recorded.suffix.lower() in IMAGE_SUFFIXES else ".jpg"
-    return [f"{picture.id}{suffix}", picture.file]
+    return [f"{record.id}{suffix}", record.file]
 
 
 class SidecarDataset(RecordDataset, XMLDataset):
@@ -43,28 +43,28 @@ class SidecarDataset(RecordDataset, XMLDataset):
         self.more_lists = more_lists
         super().__init__(**kwargs)
 
-    def read_file(self, path: str) -> Picture | None:
+    def read_file(self, path: str) -> ImageRecord | None:
         """One file's record, with `file` as it is written there; None for a file of another kind."""
         raise NotImplementedError
 
-    def read_annotations(self) -> Iterator[Picture]:
+    def read_annotations(self) -> Iterator[ImageRecord]:
         """Every image's record, whose id is its annotation file's path under `ann_subdir`, less the suffix."""
         folder = os.path.normpath(self._subfolder(self.ann_subdir))
         for path in dict.fromkeys(self._files(folder)):
-            if picture := self.read_file(path):
-                yield picture._replace(id=path.removeprefix(folder + os.sep)[: -len(self.SUFFIX)])
+            if record := self.read_file(path):
+                yield record._replace(id=path.removeprefix(folder + os.sep)[: -len(self.SUFFIX)])
 
-    def read_pictures(self) -> Iterator[Picture]:
-        images, pictures = Lookup(self._subfolder(self.img_subdir), IMAGE_SUFFIXES), list(self.read_annotations())
-        entries = [image_names(picture) for picture in pictures]
+    def read_records(self) -> Iterator[ImageRecord]:
+        images, records = Lookup(self._subfolder(self.img_subdir), IMAGE_SUFFIXES), list(self.read_annotations())
+        entries = [image_names(record) for record in records]
         sources: dict[str, str] = {}
-        for picture, names, found in zip(pictures, entries, images.find_each(entries), strict=True):
-            file = found or self.stand_in(picture) or os.path.join(images.folder, names[0])
-            if sources.setdefault(file, picture.source) != picture.source:
-                raise GBDError(f"{picture.source} and {sources[file]} both describe {file}. Is a picture missing?")
-            yield picture._replace(file=file)
+        for record, names, found in zip(records, entries, images.find_each(entries), strict=True):
+            file = found or self.stand_in(record) or os.path.join(images.folder, names[0])
+            if sources.setdefault(file, record.source) != record.source:
+                raise GBDError(f"{record.source} and {sources[file]} both describe {file}. Is a picture missing?")
+            yield record._replace(file=file)
 
-    def stand_in(self, picture: Picture) -> str | None:
+    def stand_in(self, record: ImageRecord) -> str | None:
         """Where else a picture is to be had, if not among the images."""
         return None
 

@@ -6,13 +6,22 @@ from xml.etree import ElementTree
 from mmdet.datasets import VOCDataset
 from mmdet.registry import DATASETS
 
-from mmdet_gbd.datasets.records import Box, Picture, clean_name, remembered, to_corners, to_flag, to_number, to_side
+from mmdet_gbd.datasets.records import (
+    Box,
+    ImageRecord,
+    clean_name,
+    keep_parsed,
+    to_corners,
+    to_flag,
+    to_number,
+    to_side,
+)
 from mmdet_gbd.datasets.sidecars import SidecarDataset
 from mmdet_gbd.errors import GBDError
 
 
-@remembered
-def read_xml(path: str) -> Picture:
+@keep_parsed
+def read_xml(path: str) -> ImageRecord:
     """Read one image's XML file. As in MMDetection, 1 is taken off all four coordinates."""
     try:
         root = ElementTree.fromstring(Path(path).read_bytes().lstrip())
@@ -25,7 +34,7 @@ def read_xml(path: str) -> Picture:
         boxes = [_read_object(element) for element in root.findall("object")]
     except ValueError as error:
         raise GBDError(f"{path}: {error}.") from error
-    return Picture(Path(path).stem, _text(root, "filename"), width, height, boxes, path)
+    return ImageRecord(Path(path).stem, _text(root, "filename"), width, height, boxes, path)
 
 
 def _text(element: ElementTree.Element | None, tag: str) -> str:
@@ -51,5 +60,5 @@ class GBDVOCDataset(SidecarDataset):
     METAINFO = VOCDataset.METAINFO
     SUFFIX = ".xml"
 
-    def read_file(self, path: str) -> Picture:
+    def read_file(self, path: str) -> ImageRecord:
         return read_xml(path)

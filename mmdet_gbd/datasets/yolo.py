@@ -11,7 +11,7 @@ from mmdet.registry import DATASETS
 from mmdet_gbd.datasets.base import RecordDataset
 from mmdet_gbd.datasets.images import IMAGE_SUFFIXES, is_image
 from mmdet_gbd.datasets.lookup import Lookup, walk
-from mmdet_gbd.datasets.records import Box, Picture, corners_around
+from mmdet_gbd.datasets.records import Box, ImageRecord, corners_around
 from mmdet_gbd.datasets.text import read_list
 from mmdet_gbd.datasets.yolo_files import (
     YAML_SUFFIXES,
@@ -36,7 +36,7 @@ class GBDYOLODataset(RecordDataset):
             nearest each label file, such as `classes.txt`. Without any, a class's number is its name.
 
     Attributes:
-        named: every class that the names files list, once the pictures have been read.
+        named: every class that the names files list, once the records have been read.
     """
 
     def __init__(self, *, images: str | Sequence[str] = "", names_file: str | None = None, **kwargs: Any) -> None:
@@ -45,7 +45,7 @@ class GBDYOLODataset(RecordDataset):
         self.named: dict[str, None] = {}
         super().__init__(**kwargs)
 
-    def read_pictures(self) -> Iterator[Picture]:
+    def read_records(self) -> Iterator[ImageRecord]:
         """Their boxes are in shares of the picture's sides, until `with_size`."""
         root = os.path.abspath(self.data_root or "")
         given = self.names_file and os.path.join(root, self.names_file)
@@ -64,18 +64,18 @@ class GBDYOLODataset(RecordDataset):
             if source:
                 names_file, names = names_for(os.path.dirname(source))
                 boxes = [_box(label, names, source, names_file) for label in read(source)]
-            yield Picture(file.removeprefix(root + os.sep), file, 0, 0, boxes, source or file)
+            yield ImageRecord(file.removeprefix(root + os.sep), file, 0, 0, boxes, source or file)
 
-    def with_size(self, picture: Picture, width: int, height: int) -> Picture:
+    def with_size(self, record: ImageRecord, width: int, height: int) -> ImageRecord:
         def in_pixels(shares: Sequence[float]) -> list[float]:
             # Files have about six digits, with which a box of one pixel would come out thinner than that.
             return [round(share * (height if place % 2 else width) * 100) / 100 for place, share in enumerate(shares)]
 
         boxes = []
-        for box in picture.boxes:
+        for box in record.boxes:
             x1, y1, x2, y2 = in_pixels(box.corners or ())
             boxes.append(Box(box.name, (x1, y1, x2, y2), mask=box.mask and [in_pixels(box.mask[0])]))
-        return picture._replace(width=width, height=height, boxes=boxes)
+        return record._replace(width=width, height=height, boxes=boxes)
 
 
 def _box(label: Label, names: dict[int, str], source: str, names_file: str | None) -> Box:

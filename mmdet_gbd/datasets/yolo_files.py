@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from mmdet_gbd.datasets.records import clean_name, remembered, to_number
+from mmdet_gbd.datasets.records import clean_name, keep_parsed, to_number
 from mmdet_gbd.datasets.text import read_list, read_text
 from mmdet_gbd.errors import GBDError
 
@@ -32,7 +32,7 @@ def is_names_file(name: str) -> bool:
     return bool(_NAMES_FILE.fullmatch(name))
 
 
-@remembered
+@keep_parsed
 def read_settings(path: str) -> dict[str, Any]:
     """The entries of a YAML or `.data` file. Every value stays text, so a class called `no` or `007` keeps its name."""
     if not path.lower().endswith(YAML_SUFFIXES):
@@ -47,7 +47,7 @@ def read_settings(path: str) -> dict[str, Any]:
     return {key.lower(): value for key, value in content.items()} if isinstance(content, dict) else {}
 
 
-@remembered
+@keep_parsed
 def read_names(path: str) -> dict[int, str]:
     """The class names by number, from a YAML file's `names` or a file with one name a line."""
     if not path.lower().endswith(YAML_SUFFIXES):
@@ -72,13 +72,13 @@ def holds_labels(path: str) -> bool:
     return bool(_LABEL_LINE.search(start))
 
 
-@remembered
+@keep_parsed
 def read_labels(path: str) -> list[Label]:
     """A file of boxes and polygons. A sixth value, which is a score or a track's number, is passed over."""
     return _read(path, keypoints=False)
 
 
-@remembered
+@keep_parsed
 def read_pose_labels(path: str) -> list[Label]:
     """A file in which keypoints follow each box."""
     return _read(path, keypoints=True)

@@ -58,7 +58,7 @@ def yolo_sources(tree: Tree, folders: list[Path], log: Callable[[str], None]) ->
         dataset: dict = {"data_root": str(tree.root), "images": list(map(str, paths))}
         dataset |= {"names_file": str(names_file)} if names_file else {}
         reader = GBDYOLODataset(**dataset, lazy_init=True)
-        used, name = classes_in(reader.read_pictures()), ", ".join(dataset["images"])
+        used, name = classes_in(reader.read_records()), ", ".join(dataset["images"])
         if not used:
             log(f"{name} is not used: it has no objects")
             continue

@@ -13,7 +13,7 @@ from pycocotools import mask as rle
 
 from mmdet_gbd.datasets.base import class_names
 from mmdet_gbd.datasets.coco import CocoFile, id_key, read_coco
-from mmdet_gbd.datasets.records import Box, Picture, clean_name, why_unusable
+from mmdet_gbd.datasets.records import Box, ImageRecord, clean_name, why_unusable
 from mmdet_gbd.errors import GBDError
 
 
@@ -41,18 +41,18 @@ class GBDCocoMetric(CocoMetric):
         if self.format_only:
             return {}
 
-        listed = {id_key(picture.id): picture for picture in file.pictures}
+        listed = {id_key(record.id): record for record in file.records}
         pairs = []
         for sample, prediction in results:
-            if (picture := listed.get(id_key(sample["img_id"]))) is None:
+            if (record := listed.get(id_key(sample["img_id"]))) is None:
                 raise GBDError(
                     f"{self.ann_file}: no image has the id {sample['img_id']!r}. "
                     "The evaluator's ann_file must be the same as the dataset's."
                 )
-            pairs.append((picture._replace(width=sample["width"], height=sample["height"]), prediction))
+            pairs.append((record._replace(width=sample["width"], height=sample["height"]), prediction))
         pairs.sort(key=lambda pair: pair[0].file)
 
-        scorer._coco_api = self._ground_truth([picture for picture, _ in pairs], classes)
+        scorer._coco_api = self._ground_truth([record for record, _ in pairs], classes)
         scorer.cat_ids, scorer.img_ids, scorer.outfile_prefix = list(range(len(classes))), list(range(len(pairs))), None
         return CocoMetric.compute_metrics(scorer, [({}, one | {"img_id": i}) for i, (_, one) in enumerate(pairs)])
 
@@ -67,15 +67,15 @@ class GBDCocoMetric(CocoMetric):
             overlaps[index] = bbox_overlaps(boxes, result["bboxes"][: max(proposal_nums)])
         return _recalls(overlaps, np.array(proposal_nums), np.atleast_1d(iou_thrs)).mean(axis=1)
 
-    def _ground_truth(self, pictures: Sequence[Picture], classes: Sequence[str]) -> COCO:
+    def _ground_truth(self, records: Sequence[ImageRecord], classes: Sequence[str]) -> COCO:
         labels = {name: label for label, name in enumerate(classes)}
         annotations: list[dict] = []
-        for index, picture in enumerate(pictures):
-            for box in picture.boxes:
-                if box.name not in labels or not box.corners or why_unusable(box, picture.width, picture.height):
+        for index, record in enumerate(records):
+            for box in record.boxes:
+                if box.name not in labels or not box.corners or why_unusable(box, record.width, record.height):
                     continue
                 if "segm" in self.metrics and not box.mask:
-                    raise GBDError(f"{picture.source}: a {box.name!r} in {picture.file} has no mask to score against.")
+                    raise GBDError(f"{record.source}: a {box.name!r} in {record.file} has no mask to score against.")
                 x1, y1, x2, y2 = box.corners
                 annotations.append(
                     {
@@ -91,7 +91,7 @@ class GBDCocoMetric(CocoMetric):
         api = COCO()
         api.dataset = {
             "info": {},
-            "images": [{"id": i, "width": one.width, "height": one.height} for i, one in enumerate(pictures)],
+            "images": [{"id": i, "width": one.width, "height": one.height} for i, one in enumerate(records)],
             "categories": [{"id": label, "name": name} for name, label in labels.items()],
             "annotations": annotations,
         }
@@ -104,7 +104,7 @@ class GBDCocoMetric(CocoMetric):
 
 def _as_file(samples: Sequence[dict], classes: Sequence[str]) -> CocoFile:
     """The ground truth that the samples carried, for data that has no COCO file."""
-    pictures = []
+    records = []
     for sample in samples:
         boxes = [
             Box(
@@ -116,5 +116,5 @@ def _as_file(samples: Sequence[dict], classes: Sequence[str]) -> CocoFile:
             )
             for one in sample["anns"]
         ]
-        pictures.append(Picture(sample["img_id"], str(sample["img_id"]), 0, 0, boxes, "The dataset"))
-    return CocoFile(pictures, {name: label for label, name in enumerate(classes)}, set())
+        records.append(ImageRecord(sample["img_id"], str(sample["img_id"]), 0, 0, boxes, "The dataset"))
+    return CocoFile(records, {name: label for label, name in enumerate(classes)}, set())
