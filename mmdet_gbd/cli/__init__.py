@@ -15,6 +15,8 @@ from collections.abc import Sequence
 from mmdet_gbd import GBDError, __version__
 from mmdet_gbd.errors import describe, own_message
 
+_RUN_A_MODEL = ("benchmark", "detect", "explain", "propose", "svm", "test", "train")
+
 
 def _build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="mmdet-gbd", description="GBD-Net for MMDetection.")
@@ -26,7 +28,7 @@ def _build_parser() -> argparse.ArgumentParser:
             command = commands.add_parser(found.name.replace("_", "-"), help=module.__doc__, description=module.__doc__)
             module.add_arguments(command)
             command.add_argument("--traceback", action="store_true", help="show where an error came from")
-            command.set_defaults(run=module.run)
+            command.set_defaults(run=module.run, runs_a_model=found.name in _RUN_A_MODEL)
     return parser
 
 
@@ -36,6 +38,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):  # Redirected on Windows, it cannot hold every class name.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
+        if args.runs_a_model:
+            from mmdet_gbd.ops.runtime import keep_freed_memory
+
+            keep_freed_memory()
         return args.run(args) or 0
     except Exception as error:
         if args.traceback:

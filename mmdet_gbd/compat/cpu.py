@@ -14,7 +14,11 @@ from torch import nn
 
 @contextmanager
 def default_device(device: torch.device) -> Iterator[None]:
-    """Have MMEngine, which settles on a device when it is imported and takes no argument for it, use `device`."""
+    """Have MMEngine use `device` until the block ends.
+
+    It settles on a device when it is imported, and takes no argument for it. Overriding the runner's methods would not
+    be enough, because the validation and test loops read the same global to choose the device of their autocast.
+    """
     before, mmengine.device.utils.DEVICE = mmengine.device.utils.DEVICE, device.type
     try:
         with torch.cuda.device(device) if device.type == "cuda" and device.index is not None else nullcontext():

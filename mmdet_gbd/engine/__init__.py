@@ -1,19 +1,22 @@
-"""Hooks and wrappers for MMEngine's runner."""
+"""Our runner, and the hooks, loops and wrappers that a config can name."""
 
 import mmdet_gbd.compat.ready  # noqa: F401
 from mmdet_gbd.compat.cpu import CpuAmpOptimWrapper, CpuDistributedDataParallel
 from mmdet_gbd.engine.drawings import WholeDrawingsHook
 from mmdet_gbd.engine.feature_cache import FeatureCacheHook
+from mmdet_gbd.engine.finite_loss import FiniteLossHook
 from mmdet_gbd.engine.freezing import TrainOnlyHook
-from mmdet_gbd.engine.hooks import FiniteLossHook, ThroughputHook
 from mmdet_gbd.engine.loops import ResumableIterLoop
+from mmdet_gbd.engine.runner import GBDRunner
 from mmdet_gbd.engine.shared_batch import SharedBatchSampler
+from mmdet_gbd.engine.throughput import ThroughputHook
 
 __all__ = [
     "CpuAmpOptimWrapper",
     "CpuDistributedDataParallel",
     "FeatureCacheHook",
     "FiniteLossHook",
+    "GBDRunner",
     "ResumableIterLoop",
     "SharedBatchSampler",
     "ThroughputHook",

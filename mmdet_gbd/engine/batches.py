@@ -1,16 +1,15 @@
 """A loader's batches as one endless stream, which can be entered at any step without loading the earlier ones."""
 
 import inspect
-import random
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import count
 from typing import Any
 
-import numpy as np
 import torch
 from torch.utils.data import DataLoader, Dataset
 
+from mmdet_gbd.engine.randomness import restoring_generators, seed_generators
 from mmdet_gbd.errors import GBDError
 
 _ORDER_SETTINGS = ("dataset", "batch_size", "shuffle", "sampler", "batch_sampler", "drop_last", "generator")
@@ -110,21 +109,6 @@ class _SeededBatches(Dataset):
 
     def __getitem__(self, job: tuple[int, Iterable[int]]) -> list[Any]:
         step, indices = job
-        with _seeded([*self._seed, step]):
+        with restoring_generators():  # Without workers, the model draws from the same ones.
+            seed_generators([*self._seed, step])
             return [self._dataset[index] for index in indices]
-
-
-@contextmanager
-def _seeded(entropy: Sequence[int]) -> Iterator[None]:
-    """Transforms draw from the global generators. Without workers the model does too, so they are put back."""
-    for_python, for_numpy, for_torch = np.random.SeedSequence(entropy).generate_state(3).tolist()
-    python_state, numpy_state = random.getstate(), np.random.get_state()
-    with torch.random.fork_rng(devices=[]):
-        random.seed(for_python)
-        np.random.seed(for_numpy)
-        torch.default_generator.manual_seed(for_torch)
-        try:
-            yield
-        finally:
-            random.setstate(python_state)
-            np.random.set_state(numpy_state)

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from mmdet_gbd.datasets.base import class_names
 from mmdet_gbd.datasets.records import clean_name
 from mmdet_gbd.datasets.report import abridged
-from mmdet_gbd.engine.hooks import bare_model
+from mmdet_gbd.engine.ranks import bare_model
 
 _PER_CLASS = ("fc_reg", "conv_logits", "fc_logits", "fc_mask_iou")  # unless their head is class-agnostic
 

@@ -51,7 +51,7 @@ def choose_device(name: str | torch.device | None = None, need_gpu_to_work: bool
         raise GBDError(f"--device {name}: {problem if card else cause}")
     if card or torch.cuda.is_available():
         if need_gpu_to_work:
-            raise GBDError(f"To run on the CPU, pass --device cpu. {problem}")
+            raise GBDError(f"To run on the CPU, pass --device cpu or --cfg-options device=cpu. {problem}")
         _say(f"Running on the CPU. {problem}")
     return torch.device("cpu")
 

@@ -20,7 +20,7 @@ from torch import Tensor, nn
 
 from mmdet_gbd.engine.feature_store import FeatureStore
 from mmdet_gbd.engine.frozen_stages import FrozenStages, raw_bytes
-from mmdet_gbd.engine.hooks import bare_model
+from mmdet_gbd.engine.ranks import bare_model
 from mmdet_gbd.files import cache_dir
 
 

@@ -9,7 +9,7 @@ from mmengine.runner import Runner
 from torch import nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from mmdet_gbd.engine.hooks import bare_model
+from mmdet_gbd.engine.ranks import bare_model
 from mmdet_gbd.errors import GBDError
 
 

@@ -16,8 +16,8 @@ from mmdet_gbd.errors import GBDError
 _SAMPLER_SEED = "sampler_seed"  # Its key in the message hub, which every checkpoint holds.
 
 
-class _Unstarted:
-    """Shown to MMEngine's constructor, which would start the loader's workers and so use up the first batches."""
+class _EmptyLoader:
+    """Given to MMEngine's constructor, which would start a real loader's workers and so use up the first batches."""
 
     def __init__(self, loader: DataLoader) -> None:
         self.dataset = loader.dataset
@@ -39,7 +39,7 @@ class ResumableIterLoop(IterBasedTrainLoop):
         loader: DataLoader = self.dataloader  # type: ignore[has-type]
         if loader.batch_sampler is None or isinstance(loader.dataset, IterableDataset):
             raise GBDError("ResumableIterLoop needs a train_dataloader with a sampler and a batch_size.")
-        super().__init__(runner, _Unstarted(loader), *args, **kwargs)  # type: ignore[arg-type]
+        super().__init__(runner, _EmptyLoader(loader), *args, **kwargs)  # type: ignore[arg-type]
         self.dataloader = loader
 
     def run(self) -> nn.Module:
@@ -68,10 +68,17 @@ class ResumableIterLoop(IterBasedTrainLoop):
             hub.update_info(_SAMPLER_SEED, int(sampler.seed))
 
 
+def counts_steps(cfg: Config) -> bool:
+    """Whether the config trains with MMEngine's iteration-based loop or ours."""
+    loop = cfg.get("train_cfg") or {}
+    if "type" in loop:
+        return type_name(loop) in (IterBasedTrainLoop.__name__, ResumableIterLoop.__name__)
+    return not loop.get("by_epoch", True)
+
+
 def use_resumable_loop(cfg: Config) -> None:
     """Put `ResumableIterLoop` in the place of MMEngine's iteration-based loop, in place, if the loader allows it."""
-    loop, loader = cfg.get("train_cfg") or {}, cfg.get("train_dataloader") or {}
-    stock = type_name(loop) == "IterBasedTrainLoop" if "type" in loop else not loop.get("by_epoch", True)
-    if stock and loader.get("sampler") and loader.get("batch_size", 1):
-        loop.pop("by_epoch", None)
-        loop["type"] = ResumableIterLoop.__name__
+    loader = cfg.get("train_dataloader") or {}
+    if counts_steps(cfg) and loader.get("sampler") and loader.get("batch_size", 1):
+        cfg.train_cfg.pop("by_epoch", None)
+        cfg.train_cfg.type = ResumableIterLoop.__name__

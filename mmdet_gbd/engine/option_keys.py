@@ -30,8 +30,9 @@ _ARGUMENTS_OF: dict[str, tuple[type, ...]] = {
 _PROPOSING = "nms nms_pre max_per_img min_bbox_size"
 # Keys that are nobody's arguments, by the end of their entry's dotted key. A new top-level setting must be listed.
 _SETTINGS = {
-    "": "proposals tta tta_model tta_pipeline min_epoch_images custom_imports runner_type model_wrapper_cfg sync_bn "
-    "find_unused_parameters detect_anomalous_params compile activation_checkpointing efficient_conv_bn_eval gpu_ids",
+    "": "proposals device tta tta_model tta_pipeline min_epoch_images custom_imports runner_type model_wrapper_cfg "
+    "sync_bn find_unused_parameters detect_anomalous_params compile activation_checkpointing efficient_conv_bn_eval "
+    "gpu_ids",
     "train_cfg": "by_epoch",
     "train_dataloader": "num_batch_per_epoch",
     "optim_wrapper": "constructor paramwise_cfg clip_grad accumulative_counts",

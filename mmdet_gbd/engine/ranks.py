@@ -9,10 +9,17 @@ from typing import Any, TypeVar
 import torch
 from mmengine.config import Config
 from mmengine.dist import init_dist, is_distributed, is_main_process
+from mmengine.model import is_model_wrapper
+from mmengine.runner import Runner
 
 from mmdet_gbd.errors import GBDError
 
 Result = TypeVar("Result")
+
+
+def bare_model(runner: Runner) -> Any:
+    """The runner's model without the wrapper of a distributed run."""
+    return runner.model.module if is_model_wrapper(runner.model) else runner.model
 
 
 def join_processes(cfg: Config, device: torch.device) -> None:
@@ -31,7 +38,7 @@ def join_processes(cfg: Config, device: torch.device) -> None:
     if not is_distributed():
         torch.distributed.init_process_group("gloo")
         # A Gloo thread that still holds a tensor when Python exits aborts the process. So a run ends with a barrier,
-        # and the group is closed first.
+        # and the group is closed before Python exits.
         atexit.register(_leave_process_group)
     cfg.model_wrapper_cfg = {
         "type": "CpuDistributedDataParallel",
@@ -44,7 +51,7 @@ def on_first_rank(work: Callable[[], Result]) -> Result:
     """Do `work` in one process. All of them get its result, or its `GBDError`."""
     if not is_distributed():
         return work()
-    group = _patient_group()  # Making it needs every process, and does not wait long.
+    group = _long_timeout_group()  # Made before the work, since making it needs every process and soon times out.
     outcome: list[Any] = [None, None]
     if is_main_process():
         try:
@@ -59,16 +66,16 @@ def on_first_rank(work: Callable[[], Result]) -> Result:
 
 def wait_for_all_ranks() -> None:
     if is_distributed():
-        torch.distributed.barrier(_patient_group())
+        torch.distributed.barrier(_long_timeout_group())
 
 
 @functools.cache
-def _patient_group() -> Any:
+def _long_timeout_group() -> Any:
     """The default group gives up after minutes, and making proposals can take hours."""
     return torch.distributed.new_group(backend="gloo", timeout=timedelta(days=2))
 
 
 def _leave_process_group() -> None:
     if is_distributed():
-        _patient_group.cache_clear()
+        _long_timeout_group.cache_clear()
         torch.distributed.destroy_process_group()

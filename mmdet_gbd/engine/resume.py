@@ -8,14 +8,31 @@ from typing import Any
 
 import numpy as np
 import xxhash
+from mmengine.config import Config
 from mmengine.hooks import Hook
 from mmengine.runner import EpochBasedTrainLoop, Runner
 
 from mmdet_gbd.compat.checkpoints import is_whole
+from mmdet_gbd.engine.ranks import on_first_rank
 from mmdet_gbd.engine.run_folder import checkpoints_in, noted_checkpoint, step_of
+from mmdet_gbd.engine.stock_scripts import erased_load_from
 from mmdet_gbd.errors import GBDError
 
 _DATA = "train_data"  # its key in a checkpoint's `meta`
+
+
+def starting_point(cfg: Config) -> tuple[str | None, bool]:
+    """The checkpoint that training starts from, if any, and whether it resumes that run or only takes its weights.
+
+    `resume=True` resumes `load_from`. Where that is None, or with `resume="auto"`, it is the last whole checkpoint in
+    the work folder; if there is none, the run starts as it would without `resume`.
+    """
+    load_from, resume = cfg.get("load_from"), cfg.get("resume")
+    if not resume or (load_from and resume != "auto"):
+        return load_from, bool(resume)
+    if last := on_first_rank(lambda: last_whole_checkpoint(cfg.work_dir)):
+        return str(last), True
+    return load_from if resume == "auto" else erased_load_from(cfg), False
 
 
 def last_whole_checkpoint(work_dir: str | Path) -> Path | None:
@@ -71,14 +88,23 @@ class ResumeHook(Hook):
         checkpoint["meta"][_DATA] = self._data
 
     def after_load_checkpoint(self, runner: Runner, checkpoint: dict[str, Any]) -> None:
-        theirs = checkpoint.get("meta", {}).get(_DATA, self._data)  # Other tools' checkpoints have none.
-        if runner.cfg.resume and theirs != self._data:
-            name, counts = runner.cfg.load_from, (theirs["images"], self._data["images"])
+        if not runner.cfg.resume:
+            return
+        name, meta = runner.cfg.load_from, checkpoint.get("meta", {})
+        if "epoch" not in meta:
+            raise GBDError(
+                f"{name}: it has weights but no training state, so it cannot be resumed. "
+                f"To start from it, pass --cfg-options load_from={name}"
+            )
+        if (theirs := meta.get(_DATA, self._data)) != self._data:  # Other tools' checkpoints have none.
+            counts = theirs["images"], self._data["images"]
             how = "other pictures or boxes" if counts[0] == counts[1] else "{:,} images, not these {:,}".format(*counts)
             raise GBDError(
                 f"{name}: trained on other data ({how}), so it cannot be resumed. "
                 f"To start from its weights, leave out --resume and pass --cfg-options load_from={name}"
             )
+        if checkpoint.get("optimizer", {}).get("loss_scaler") == {}:
+            del checkpoint["optimizer"]["loss_scaler"]  # From a run in bfloat16; float16's scaler would refuse it.
 
     def before_train(self, runner: Runner) -> None:
         by_epoch = isinstance(runner.train_loop, EpochBasedTrainLoop)

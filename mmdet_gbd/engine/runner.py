@@ -1,37 +1,192 @@
-"""MMEngine's runner, kept from writing where another run has written."""
+"""The runner that our configs name, so that MMDetection's scripts and our commands give the same run."""
 
-import time
+import sys
 import uuid
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
-from mmdet.registry import RUNNERS
+import mmdet.registry
+import torch
 from mmengine.config import Config
-from mmengine.dist import broadcast_object_list, is_main_process
+from mmengine.device import get_device
+from mmengine.dist import barrier, broadcast_object_list, is_main_process
+from mmengine.hooks import Hook
 from mmengine.logging import MMLogger
-from mmengine.runner import Runner
+from mmengine.registry import RUNNERS
+from mmengine.runner import BaseLoop, Runner
 from mmengine.visualization import Visualizer
+from torch import nn
 
-from mmdet_gbd.engine.run_outputs import watch_log_files
+from mmdet_gbd.compat.checkpoints import require_checkpoint
+from mmdet_gbd.compat.cpu import default_device
+from mmdet_gbd.datasets.configs import config_classes
+from mmdet_gbd.engine.channels import explaining_channels
+from mmdet_gbd.engine.checkpoint_hooks import LowRankHook, RecordProposalsHook, VerifyCheckpointHook
+from mmdet_gbd.engine.class_rows import ClassRowsHook
+from mmdet_gbd.engine.devices import choose_device
+from mmdet_gbd.engine.finite_loss import FiniteLossHook
+from mmdet_gbd.engine.logs import RunLog, new_log_folder, reporting_full_disk
+from mmdet_gbd.engine.opening import announce
+from mmdet_gbd.engine.precision import fit_optim_wrapper, precision_of
+from mmdet_gbd.engine.predictions import protect_predictions
+from mmdet_gbd.engine.preparation import prepare_data
+from mmdet_gbd.engine.ranks import bare_model, join_processes, on_first_rank
+from mmdet_gbd.engine.resume import ResumeHook, starting_point
+from mmdet_gbd.engine.run_config import run_config
+from mmdet_gbd.engine.run_folder import RunFolder, RunFolderHook
+from mmdet_gbd.engine.shared_batch import share_batch
+from mmdet_gbd.engine.throughput import ThroughputHook
+from mmdet_gbd.engine.tta import MergeViewsHook, augment_test_data, wants_tta
 from mmdet_gbd.errors import GBDError, describe
-from mmdet_gbd.files import writing
+from mmdet_gbd.files import atomic_write, writing
+from mmdet_gbd.models.assigners import slice_assigners
+from mmdet_gbd.models.precision import keep_geometry_in_float32
+from mmdet_gbd.ops.runtime import keep_freed_memory
 
-_names_used: set[str] = set()
 
-
+@RUNNERS.register_module()  # MMEngine's own registry, because MMDetection's `tools/train.py` looks only there.
 class GBDRunner(Runner):
-    """Has a log folder to itself, and leaves the config in the work folder to `RunFolderHook`."""
+    """MMEngine's runner with the data check, proposals, the device's precision, and a safe work folder.
+
+    Build it with `from_cfg`. It does not know then whether it will train or test, so a split's data is checked and
+    given its proposals when that split is first needed. Besides MMEngine's entries it reads `proposals`, `tta`, and
+    `device`: such as `"cpu"` or `"cuda:1"`, and by default a GPU if there is one.
+    """
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        self.device = torch.device(get_device())
+        self._precisions: dict[str, torch.dtype] = {}  # of the splits that are prepared
+        with ExitStack() as self._while_building:
+            super().__init__(*args, **kwargs)
+
+    @classmethod
+    def from_cfg(cls, cfg: Any) -> "GBDRunner":
+        cfg = run_config(cfg)
+        # The entry is taken out, so that the config dumped in the work folder also runs on other machines.
+        device = choose_device(cfg.pop("device", None), need_gpu_to_work=True)
+        if device.type == "cpu":
+            keep_freed_memory()
+        with writing(cfg.work_dir):
+            Path(cfg.work_dir).mkdir(parents=True, exist_ok=True)
+        with default_device(device), reporting_full_disk(cfg.work_dir):
+            join_processes(cfg, device)
+            try:
+                runner = cast(GBDRunner, super().from_cfg(cfg))
+            except (TypeError, KeyError, AssertionError) as error:  # How MMEngine reports a misspelt name or argument
+                raise GBDError(f"{cfg.filename}: cannot be built: {describe(error)}") from error
+        runner.device = device
+        return runner
+
+    def train(self) -> nn.Module:
+        if self.device.type == "mps":
+            raise GBDError(
+                "--device mps: PyTorch gives wrong gradients for our pooling layers there. Train on the CPU."
+            )
+        folder = RunFolder(self.cfg)
+        with self._running(), ExitStack() as reservation:
+            on_first_rank(lambda: reservation.enter_context(folder.reserved()))
+            self._prepare("train")
+            self._start_from(*starting_point(self.cfg))
+            classes = config_classes(self.cfg, "train")
+            loading = VerifyCheckpointHook(classes) if self.cfg.resume else ClassRowsHook(classes)
+            hooks = [loading, FiniteLossHook(), ResumeHook(), RunFolderHook(folder), *share_batch(self)]
+            with self._hooked(hooks), explaining_channels(bare_model(self), self.cfg):
+                return super().train()
+
+    def val(self) -> dict:
+        with self._scoring("val", []):
+            return super().val()
+
+    def test(self) -> dict:
+        with self._scoring("test", [ThroughputHook(), *([MergeViewsHook()] if wants_tta(self.cfg) else [])]):
+            return super().test()
+
+    @contextmanager
+    def _scoring(self, split: str, hooks: Sequence[Hook]) -> Iterator[None]:
+        with self._running():
+            self._start_from(self._load_from, resume=False)  # A resumed run's dumped config says `resume`.
+            precision, loop = self._prepare(split), getattr(self, f"{split}_loop")
+            protect_predictions(loop.evaluator, self.cfg)
+            loop.fp16 = precision != torch.float32
+            # The loop switches autocast on by itself, in whichever type is the current one.
+            autocast = torch.autocast(self.device.type, precision, enabled=False) if loop.fp16 else nullcontext()
+            with self._hooked([VerifyCheckpointHook(config_classes(self.cfg, split)), LowRankHook(), *hooks]), autocast:
+                yield
+
+    @contextmanager
+    def _running(self) -> Iterator[None]:
+        with default_device(self.device), reporting_full_disk(self.work_dir), self._log.opened():
+            yield
+
+    @contextmanager
+    def _hooked(self, hooks: Sequence[Hook]) -> Iterator[None]:
+        """Add `hooks` for one call of `train`, `val` or `test`, which all processes then leave together."""
+        for hook in hooks:
+            self.register_hook(hook)
+        try:
+            yield
+            barrier()
+        finally:
+            for hook in hooks:
+                self.hooks.remove(hook)
+
+    def _start_from(self, checkpoint: str | None, resume: bool) -> None:
+        self._load_from = self.cfg.load_from = checkpoint
+        self._resume = self.cfg.resume = resume
+
+    def _prepare(self, split: str) -> torch.dtype:
+        """Get a split ready, the first time, and return its precision. The validation split goes with training's."""
+        if split in self._precisions:
+            return self._precisions[split]
+        with self._running():
+            if split == "test" and self._load_from and not self._has_loaded and "://" not in self._load_from:
+                require_checkpoint(self._load_from)  # Before the proposals, which can take hours
+            precision = precision_of(self.cfg, split, self.device)
+            if not self._precisions:
+                announce(self.cfg, self.device, precision, training=split == "train")
+                self._log.write_held()
+            splits = [split]
+            if split == "train":
+                fit_optim_wrapper(self.optim_wrapper, self.device, precision)
+                splits += ["val"] if self._val_loop is not None else []
+            elif split == "test" and wants_tta(self.cfg):
+                augment_test_data(self.cfg)
+                self._test_dataloader = self.cfg.test_dataloader
+            prepare_data(self.cfg, splits, self.logger)
+        self._precisions |= {one: precision_of(self.cfg, one, self.device) for one in splits[1:]} | {split: precision}
+        return precision
+
+    def build_train_loop(self, loop: BaseLoop | dict) -> BaseLoop:
+        self._prepare("train")
+        return super().build_train_loop(loop)
+
+    def build_val_loop(self, loop: BaseLoop | dict) -> BaseLoop:
+        self._prepare("val")
+        return super().build_val_loop(loop)
+
+    def build_test_loop(self, loop: BaseLoop | dict) -> BaseLoop:
+        self._prepare("test")
+        return super().build_test_loop(loop)
+
+    def build_model(self, model: nn.Module | dict) -> nn.Module:
+        slice_assigners(model)
+        built = super().build_model(model)
+        keep_geometry_in_float32(built)
+        return built
 
     def setup_env(self, env_cfg: dict) -> None:
         super().setup_env(env_cfg)
-        name = [_new_log_folder(Path(self.work_dir)) if is_main_process() else None]
+        name = [new_log_folder(Path(self.work_dir)) if is_main_process() else None]
         broadcast_object_list(name)
         self._timestamp = name[0]
 
     def build_logger(self, *args: Any, **kwargs: Any) -> MMLogger:
         logger = super().build_logger(*args, **kwargs)
-        watch_log_files(logger)
+        self._log = RunLog(logger)
+        # A run's first line says whether it trains or tests, so what the constructor logs has to wait.
+        self._while_building.enter_context(self._log.holding())
         return logger
 
     def build_visualizer(self, visualizer: Any = None) -> Visualizer:
@@ -41,31 +196,40 @@ class GBDRunner(Runner):
         return super().build_visualizer(visualizer)
 
     def dump_config(self) -> None:
-        """MMEngine's would replace the config of the training run that is in the folder, or the user's own."""
+        """Left to `RunFolderHook`. MMEngine's would replace the config of the run in the folder, or the user's own."""
 
+    def load_checkpoint(self, *args: Any, **kwargs: Any) -> dict[str, Any]:
+        checkpoint = super().load_checkpoint(*args, **kwargs)
+        if isinstance(checkpoint.get("meta"), dict):
+            checkpoint["meta"].pop("config", None)  # `Runner.resume` would execute this text as Python.
+        return checkpoint
 
-def _new_log_folder(work_dir: Path) -> str:
-    """Runs are named by the second. Two of one name would share a folder or, in one program, a logger."""
-    with writing(work_dir):
-        while True:
-            if (name := time.strftime("%Y%m%d_%H%M%S")) not in _names_used:
-                with suppress(FileExistsError):
-                    (work_dir / name).mkdir()
-                    _names_used.add(name)
-                    return name
-            time.sleep(0.05)
+    def save_checkpoint(
+        self, out_dir: str, filename: str, file_client_args: dict | None = None, *args: Any, **kwargs: Any
+    ) -> None:
+        """As MMEngine's, but a local file appears whole or not at all."""
+        backend = (kwargs.get("backend_args") or file_client_args or {}).get("backend", "local")
+        if "://" in str(out_dir) or backend not in ("local", "disk"):
+            super().save_checkpoint(out_dir, filename, file_client_args, *args, **kwargs)
+        elif is_main_process():
+            with atomic_write(Path(out_dir, filename)) as scratch:
+                super().save_checkpoint(str(scratch.parent), scratch.name, file_client_args, *args, **kwargs)
+
+    def register_hooks(self, *args: Any, **kwargs: Any) -> None:
+        super().register_hooks(*args, **kwargs)
+        self.register_hook(RecordProposalsHook())
 
 
 def build_runner(cfg: Config) -> Runner:
-    """A `GBDRunner`, or the config's `runner_type` with `GBDRunner` between it and MMEngine's."""
+    """A `GBDRunner` for any config. Another `runner_type` is kept, with `GBDRunner` between it and MMEngine's."""
     kind = cfg.get("runner_type", Runner)
-    if isinstance(kind, str) and (kind := RUNNERS.get(kind)) is None:
+    if isinstance(kind, str) and (kind := mmdet.registry.RUNNERS.get(kind)) is None:
         raise GBDError(f"{cfg.filename}: the runner_type {cfg.runner_type!r} is not registered.")
     if issubclass(GBDRunner, kind):
-        kind = GBDRunner
-    elif issubclass(kind, Runner) and not issubclass(kind, GBDRunner):
+        return GBDRunner.from_cfg(cfg)
+    if not issubclass(kind, Runner):  # Such as MMEngine's `FlexibleRunner`
+        print(f"{kind.__name__} is not a Runner, so it runs as under MMDetection's own scripts.", file=sys.stderr)
+        return kind.from_cfg(run_config(cfg))
+    if not issubclass(kind, GBDRunner):
         kind = type(kind.__name__, (kind, GBDRunner), {})
-    try:
-        return kind.from_cfg(cfg)
-    except (TypeError, KeyError, AssertionError) as error:  # How MMEngine reports a misspelt name or argument
-        raise GBDError(f"{cfg.filename}: cannot be built: {describe(error)}") from error
+    return kind.from_cfg(cfg)

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_flatten
 from torch.utils.data import BatchSampler
 
-from mmdet_gbd.engine.hooks import bare_model
+from mmdet_gbd.engine.ranks import bare_model
 from mmdet_gbd.errors import GBDError
 
 
@@ -70,3 +70,12 @@ class SharedBatchHook(Hook):
         for loss in tree_flatten(losses)[0]:
             if isinstance(loss, Tensor) and loss.requires_grad:
                 loss.register_hook(lambda gradient: gradient * self._weight)
+
+
+def share_batch(runner: Runner) -> list[Hook]:
+    """The hooks that a distributed run with a `SharedBatchSampler` needs. It also corrects `auto_scale_lr`."""
+    if not runner.distributed or not isinstance(runner.train_dataloader.batch_sampler, SharedBatchSampler):
+        return []
+    if "base_batch_size" in (scaling := runner.auto_scale_lr or {}):  # MMEngine takes `batch_size` to be a process's.
+        runner.auto_scale_lr = {**scaling, "base_batch_size": scaling["base_batch_size"] * runner.world_size}
+    return [SharedBatchHook()]

@@ -9,12 +9,12 @@ from mmdet.registry import TASK_UTILS
 from mmengine.structures import InstanceData
 
 _PAIRS = 2**20  # Overlaps that are computed at once. Each takes some 40 bytes meanwhile.
-_CROWDED = 200  # Boxes in a picture. With an FPN's 270,000 anchors, that many already take about 2 GB.
+_CROWDED = 200  # Boxes in an image. With an FPN's 270,000 anchors, that many already take about 2 GB.
 
 
 @TASK_UTILS.register_module()
 class SlicedMaxIoUAssigner(MaxIoUAssigner):
-    """`MaxIoUAssigner`, with the same arguments and results, which goes through a crowded picture in slices."""
+    """`MaxIoUAssigner`, with the same arguments and results, which goes through a crowded image in slices."""
 
     def assign(
         self,
@@ -35,11 +35,11 @@ class SlicedMaxIoUAssigner(MaxIoUAssigner):
         parts = [MaxIoUAssigner.assign(by_threshold, one, gt_instances, gt_instances_ignore) for one in slices]
         matches, overlaps = torch.cat([one.gt_inds for one in parts]), torch.cat([one.max_overlaps for one in parts])
         if self.match_low_quality:
-            self._give_each_its_best(matches, priors, gt_instances.bboxes, ignored=overlaps < 0)
+            self._match_low_quality(matches, priors, gt_instances.bboxes, ignored=overlaps < 0)
         labels = torch.where(matches > 0, gt_instances.labels[(matches - 1).clamp(min=0)], -1)
         return AssignResult(count, matches, overlaps, labels)
 
-    def _give_each_its_best(self, matches: torch.Tensor, priors: Any, boxes: Any, ignored: torch.Tensor) -> None:
+    def _match_low_quality(self, matches: torch.Tensor, priors: Any, boxes: Any, ignored: torch.Tensor) -> None:
         """Hand each object the priors that overlap it most. Where two want the same one, the later object wins."""
         step = _PAIRS // len(priors) + 1
         for start in range(0, len(boxes), step):
@@ -51,11 +51,9 @@ class SlicedMaxIoUAssigner(MaxIoUAssigner):
             matches.copy_(torch.where(claims > 0, claims, matches))
 
 
-def slice_assigners(config: object, most_boxes: int) -> None:
-    """Make a model's config use `SlicedMaxIoUAssigner`, in place, if a picture has as many boxes as to need it."""
-    if most_boxes <= _CROWDED:
-        return
+def slice_assigners(config: object) -> None:
+    """Put `SlicedMaxIoUAssigner` in the place of every `MaxIoUAssigner` in a model's config, in place."""
     if isinstance(config, dict) and config.get("type") in ("MaxIoUAssigner", "mmdet.MaxIoUAssigner", MaxIoUAssigner):
         config["type"] = f"mmdet.{SlicedMaxIoUAssigner.__name__}"
     for child in config.values() if isinstance(config, dict) else config if isinstance(config, list | tuple) else ():
-        slice_assigners(child, most_boxes)
+        slice_assigners(child)

@@ -12,6 +12,7 @@ from mmdet_gbd import GBDError
 from mmdet_gbd.apis import runs
 from mmdet_gbd.apis.config import load_config
 from mmdet_gbd.compat.checkpoints import read_checkpoint
+from mmdet_gbd.engine import GBDRunner
 from mmdet_gbd.engine.devices import choose_device, choose_precision, device_name, precision_name
 from mmdet_gbd.models import GBDBBoxHead
 
@@ -76,7 +77,7 @@ def test_bfloat16_is_not_emulated_on_an_older_gpu(capability, expected, monkeypa
 @pytest.mark.on_device
 def test_a_run_in_bfloat16_resumes_on_a_cuda_card_that_has_only_float16(cli, demo_config, computed_in, monkeypatch):
     assert cli("train", demo_config, "--amp")[0] == 0
-    monkeypatch.setattr(runs, "choose_precision", lambda device, amp: torch.float16)
+    monkeypatch.setattr("mmdet_gbd.engine.precision.choose_precision", lambda device, amp: torch.float16)
     status, _, err = cli(
         "train", "work_dirs/tiny/tiny.py", "--amp", "--resume", "--cfg-options", "train_cfg.max_epochs=2"
     )
@@ -129,13 +130,10 @@ def test_an_overflow_under_a_scaler_is_skipped_and_only_a_long_run_of_them_stops
         ("Tesla K40m, 418.67, 3.5", "with driver 418.67."),
     ],
 )
-def test_an_unusable_gpu_stops_a_run_with_the_build_that_fits(card, advice, cli, demo_config, driver):
+def test_an_unusable_gpu_stops_a_run_with_the_build_that_fits(card, advice, cli, tmp_path, driver):
     driver(card)
-    for command in (
-        ["train", demo_config],
-        ["test", demo_config, CHECKPOINT],
-        ["train", demo_config, "--device", "cuda"],
-    ):
+    (config := tmp_path / "empty.py").touch()
+    for command in (["train", config], ["test", config, CHECKPOINT], ["train", config, "--device", "cuda"]):
         status, out, err = cli(*command)
         assert (status, out, len(err.splitlines())) == (1, "", 1)
         assert card.split(",")[0] in err
@@ -171,6 +169,7 @@ def test_on_apple_silicon_the_cpu_is_chosen(cli, demo_config, computed_in, monke
 )
 def test_the_papers_width_on_a_cpu_is_announced_before_any_work(config, warned, cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(GBDRunner, "build_model", lambda runner, model: torch.nn.Identity())
     status, out, err = cli("train", config, "--device", "cpu")
     assert (status, "not found" in err) == (1, True)
     assert ("two minutes" in out and "fast_rcnn_gbd_r18_voc07" in out) == warned

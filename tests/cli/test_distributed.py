@@ -78,9 +78,9 @@ def test_two_processes_share_an_odd_batch_check_the_data_once_and_learn_what_one
         + "custom_imports = dict(imports=['counting'])\n"
     )
     Path("counting.py").write_text(
-        "from mmdet_gbd.apis import runs\n"
-        "check = runs.check_config\n"
-        "runs.check_config = lambda *arguments: print('checking the data') or check(*arguments)\n"
+        "from mmdet_gbd.engine import preparation\n"
+        "check = preparation.check_config\n"
+        "preparation.check_config = lambda *arguments: print('checking the data') or check(*arguments)\n"
     )
     options = ["--auto-scale-lr", "--cfg-options", "train_dataloader.batch_size=3"]
     options += ["train_dataloader.dataset.pipeline.2.prob=0.0"]

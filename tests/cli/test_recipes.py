@@ -19,10 +19,10 @@ from mmdet_gbd.apis.config import load_config
 from mmdet_gbd.apis.runs import evaluate
 from mmdet_gbd.checkpoints.loading import load_model
 from mmdet_gbd.datasets.demo import write_demo_data
+from mmdet_gbd.engine.tta import augment_test_data
 from mmdet_gbd.models.box_voting import BoxVotingTTA
 from mmdet_gbd.models.low_rank import LowRankLinear
 from mmdet_gbd.models.score_average import ScoreAverage
-from mmdet_gbd.recipes.combining import augment_test_data
 
 STOCK_CONFIGS = Path(mmdet.__file__).parent / ".mim/configs"
 STOCK_HEAD = """roi_head=dict(_delete_=True, type='StandardRoIHead',

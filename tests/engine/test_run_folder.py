@@ -6,92 +6,17 @@ import shutil
 from pathlib import Path
 
 import pytest
-import torch
-from mmdet.registry import METRICS, MODELS, RUNNERS
+from mmdet.registry import RUNNERS
 from mmengine.config import Config
-from mmengine.evaluator import BaseMetric
-from mmengine.model import BaseModel
 from mmengine.runner import Runner
 
-from mmdet_gbd import GBDError
 from mmdet_gbd.apis.config import load_config
 from mmdet_gbd.apis.runs import train
-from mmdet_gbd.compat.checkpoints import read_checkpoint
-from mmdet_gbd.datasets.demo import write_demo_data
 from mmdet_gbd.engine.run_folder import RunFolder
+from tests.engine.toy import CONFIG, VALIDATED, WORK, run, steps, toy_folder  # noqa: F401
 from tests.faults import damage
 
-WORK = Path("work_dirs/toy")
-CONFIG = """
-default_scope = 'mmdet'
-model = dict(type='StepCounter', stride=1.0)
-train_dataloader = dict(batch_size=4, sampler=dict(type='DefaultSampler'), dataset=dict(
-    type='GBDCocoDataset', data_root='data', ann_file='train.json', data_prefix=dict(img='train'),
-    metainfo=dict(classes=('rabbit ears', 'costume ears'))))
-train_cfg = dict(by_epoch=True, max_epochs=2)
-optim_wrapper = dict(optimizer=dict(type='SGD', lr=0.1))
-default_hooks = dict(checkpoint=dict(type='CheckpointHook', interval=1))
-visualizer = dict(type='Visualizer', name='visualizer', vis_backends=[dict(type='LocalVisBackend')])
-test_dataloader, test_cfg, test_evaluator = train_dataloader, dict(), dict(type='Steps')
-"""
-VALIDATED = "val_dataloader, val_cfg, val_evaluator = test_dataloader, dict(), test_evaluator\n"
-
-
-@MODELS.register_module(force=True)
-class StepCounter(BaseModel):
-    def __init__(self, stride):
-        super().__init__()
-        self.stride, self.steps = stride, torch.nn.Parameter(torch.zeros(10_000))
-
-    def forward(self):
-        raise NotImplementedError
-
-    def train_step(self, data, optim_wrapper):
-        if not self.stride:
-            raise GBDError("out of memory")
-        self.steps.data += self.stride
-        return {"loss": torch.ones(())}
-
-    def test_step(self, data):
-        return [{"steps": self.steps[0].item()}]
-
-    val_step = test_step
-
-
-@METRICS.register_module(force=True)
-class Steps(BaseMetric):
-    default_prefix = "toy"
-
-    def process(self, data_batch, data_samples):
-        self.results += data_samples
-
-    def compute_metrics(self, results):
-        return results[0]
-
-
-@pytest.fixture(autouse=True)
-def _toy(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    write_demo_data(Path("data"), train=4, val=1)
-    Path("toy.py").write_text(CONFIG)
-
-
-@pytest.fixture
-def run(cli):
-    """Gives all that `train` printed. Words with `=` are overrides."""
-
-    def call(*words, config="toy.py", status=0):
-        options = [word for word in map(str, words) if "=" in word]
-        flags = [word for word in map(str, words) if "=" not in word]
-        result, out, err = cli("train", config, *flags, *(["--cfg-options", *options] if options else []))
-        assert result == status, err
-        return out + err
-
-    return call
-
-
-def steps(folder):
-    return {path.name: read_checkpoint(path)["state_dict"]["steps"][0].item() for path in Path(folder).glob("*.pth")}
+# ruff: noqa: F811
 
 
 def contents(folder):
@@ -164,14 +89,14 @@ def test_checkpoints_under_other_names_and_in_another_folder_move_too(run):
 def test_a_folder_takes_one_training_run_at_a_time(run):
     with RunFolder(Config(dict(work_dir=str(WORK)))).reserved():
         assert "another run is training here" in run(status=1)
-    assert not contents(WORK)
+    assert len({name.split("/")[0] for name in contents(WORK)}) == 1  # only its own log folder
     run()
 
 
 def test_runs_of_the_same_second_get_a_log_folder_each(run, monkeypatch):
     (WORK / "20200101_000000").mkdir(parents=True)
     names = iter(["20200101_000000"] * 3)
-    monkeypatch.setattr("mmdet_gbd.engine.runner.time.strftime", lambda *_: next(names, "20200101_000001"))
+    monkeypatch.setattr("mmdet_gbd.engine.logs.time.strftime", lambda *_: next(names, "20200101_000001"))
     run()
     assert not os.listdir(WORK / "20200101_000000")
     assert (WORK / "20200101_000001/20200101_000001.log").is_file()

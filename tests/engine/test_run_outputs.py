@@ -13,7 +13,7 @@ from PIL import Image
 
 from mmdet_gbd import GBDError
 from mmdet_gbd.apis.config import load_config
-from mmdet_gbd.engine.run_outputs import stops_on_full_disk
+from mmdet_gbd.engine.logs import reporting_full_disk
 from tests.faults import room_for
 
 
@@ -28,13 +28,9 @@ def test_a_full_disk_stops_training_with_one_message(cli, demo_config, monkeypat
 
 @pytest.mark.parametrize("name", ["config.py", "scalars.json"])
 def test_a_full_disk_names_the_file_that_mmengine_was_writing(name, tmp_path):
-    @stops_on_full_disk
-    def run(cfg):
-        backend = LocalVisBackend(str(tmp_path))
-        backend.add_config(cfg) if name == "config.py" else backend.add_scalar("loss", 0.25)
-
-    with pytest.raises(GBDError) as raised, room_for(4):
-        run(Config(dict(work_dir="run")))
+    backend = LocalVisBackend(str(tmp_path))
+    with pytest.raises(GBDError) as raised, room_for(4), reporting_full_disk("run"):
+        backend.add_config(Config(dict(work_dir="run"))) if name == "config.py" else backend.add_scalar("loss", 0.25)
     assert str(raised.value) == f"{tmp_path / name}: cannot be written: File too large."
 
 

@@ -33,9 +33,8 @@ def test_slices_give_mmdetections_result(monkeypatch, device, options):
         torch.testing.assert_close(getattr(ours, field), getattr(theirs, field), rtol=0, atol=0)
 
 
-@pytest.mark.parametrize(("most_boxes", "kind"), [(50, MaxIoUAssigner), (20_000, assigners.SlicedMaxIoUAssigner)])
-def test_crowded_data_gets_it_in_every_stage(most_boxes, kind):
+def test_every_stage_gets_it():
     model = load_config("cascade_rcnn_gbd_r50_fpn_coco").model
-    assigners.slice_assigners(model, most_boxes)
+    assigners.slice_assigners(model)
     stages = [model.train_cfg.rpn, *model.train_cfg.rcnn]
-    assert [type(TASK_UTILS.build(stage.assigner)) for stage in stages] == [kind] * 4
+    assert [type(TASK_UTILS.build(stage.assigner)) for stage in stages] == [assigners.SlicedMaxIoUAssigner] * 4

@@ -1,41 +1,16 @@
-"""Hooks that `train` and `test` add to every run."""
+"""Stopping a run whose loss has stopped being a number."""
 
 import math
-import time
-from collections.abc import Sequence
 from typing import Any
 
 from mmdet.registry import HOOKS
 from mmengine.hooks import Hook
-from mmengine.model import is_model_wrapper
 from mmengine.runner import Runner
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from mmdet_gbd.checkpoints.verification import verify_checkpoint
 from mmdet_gbd.errors import GBDError
 
 _MOST_OVERFLOWS = 20
-
-
-def bare_model(runner: Runner) -> Any:
-    return runner.model.module if is_model_wrapper(runner.model) else runner.model
-
-
-class CheckpointMatchHook(Hook):
-    """Applies `verify_checkpoint` to the checkpoint that a run tests or resumes."""
-
-    def __init__(self, classes: Sequence[str]) -> None:
-        self.classes = classes
-
-    def after_load_checkpoint(self, runner: Runner, checkpoint: dict[str, Any]) -> None:
-        if runner.cfg.resume and "epoch" not in checkpoint.get("meta", {}):
-            raise GBDError(
-                f"{runner.cfg.load_from}: it has weights but no training state, so it cannot be resumed. "
-                f"To start from it, pass --cfg-options load_from={runner.cfg.load_from}"
-            )
-        verify_checkpoint(checkpoint, runner.cfg.load_from, bare_model(runner), self.classes)
-        if checkpoint.get("optimizer", {}).get("loss_scaler") == {}:
-            del checkpoint["optimizer"]["loss_scaler"]  # From a run in bfloat16; float16's scaler would refuse it.
 
 
 @HOOKS.register_module()
@@ -44,6 +19,8 @@ class FiniteLossHook(Hook):
 
     In float16 a loss can overflow by chance, and the loss scaler then leaves the weights as they were. Such a step is
     undone in the normalisation statistics too, and training stops only after `_MOST_OVERFLOWS` of them in a row.
+
+    MMDetection's `CheckInvalidLossHook` stops at the first such overflow, with an assertion that names no image.
     """
 
     priority = "HIGHEST"
@@ -69,19 +46,3 @@ class FiniteLossHook(Hook):
                 f"Step {runner.iter + 1} gave a non-finite {' and '.join(broken[-2:])} on {images}. "
                 "Check these images' boxes, or lower optim_wrapper.optimizer.lr."
             )
-
-
-@HOOKS.register_module()
-class ThroughputHook(Hook):
-    """Adds `images_per_second` to the test metrics. It counts loading and prediction, and not the metric's own time."""
-
-    def before_test_epoch(self, runner: Runner) -> None:
-        self._start = self._end = time.perf_counter()
-
-    def after_test_iter(self, runner: Runner, batch_idx: int, data_batch: Any = None, outputs: Any = None) -> None:
-        self._end = time.perf_counter()
-
-    def after_test_epoch(self, runner: Runner, metrics: dict[str, float] | None = None) -> None:
-        if metrics is not None and self._end > self._start:
-            metrics["images_per_second"] = len(runner.test_dataloader.dataset) / (self._end - self._start)
-            runner.message_hub.update_scalar("test/images_per_second", metrics["images_per_second"])

@@ -1,4 +1,4 @@
-"""Testing with several views of each image, or with several models."""
+"""Test-time augmentation: several scales and flips of each image, whose detections are merged by box voting."""
 
 import copy
 from collections.abc import Sequence
@@ -9,13 +9,10 @@ from mmengine.config import Config, ConfigDict
 from mmengine.hooks import Hook
 from mmengine.runner import Runner
 
-from mmdet_gbd.checkpoints.trained import load_for_classes
-from mmdet_gbd.datasets.configs import config_classes, find_steps, leaf_datasets, type_name
-from mmdet_gbd.engine.hooks import bare_model
+from mmdet_gbd.datasets.configs import find_steps, leaf_datasets, type_name
+from mmdet_gbd.engine.ranks import bare_model
 from mmdet_gbd.errors import GBDError
 from mmdet_gbd.models.box_voting import BoxVotingTTA
-from mmdet_gbd.models.low_rank import use_factors
-from mmdet_gbd.models.score_average import ScoreAverage, require_box_detector
 
 # The authors' accurate setting, whose short sides run from 400 to 800 around 600.
 _TTA_DEFAULTS: dict[str, Any] = {
@@ -23,7 +20,12 @@ _TTA_DEFAULTS: dict[str, Any] = {
     "flip": True,
     "nms_iou": 0.4,
     "vote_iou": 0.5,
+    "enable": False,
 }
+
+
+def wants_tta(cfg: Config) -> bool:
+    return bool((cfg.get("tta") or {}).get("enable"))
 
 
 def _tta_settings(cfg: Config) -> ConfigDict:
@@ -75,42 +77,21 @@ def _scaled(step: dict, factor: float) -> dict:
     return step
 
 
-class CombineHook(Hook):
-    """Turns the model of a test run, once its checkpoint is loaded, into the one that predicts.
+class MergeViewsHook(Hook):
+    """Merges the views from `augment_test_data` during a test, by the config's `tta_model` or else by box voting."""
 
-    Args:
-        cfg: the run's config.
-        tta: merge the views from `augment_test_data`, by the config's `tta_model` or else by box voting.
-        others: the config and checkpoint of each model to average with.
-    """
-
-    priority = "LOWEST"
-
-    def __init__(self, cfg: Config, tta: bool, others: Sequence[tuple[Config, str]]) -> None:
-        self.cfg, self.tta, self.others = cfg, tta, others
-
-    def after_load_checkpoint(self, runner: Runner, checkpoint: dict[str, Any]) -> None:
-        use_factors(bare_model(runner), checkpoint, self.cfg.load_from)
+    priority = "LOWEST"  # Other hooks expect the detector itself.
 
     def before_test(self, runner: Runner) -> None:
-        model = bare_model(runner)
-        if self.others:
-            require_box_detector(model, self.cfg.filename)
-            model = runner.model = ScoreAverage([model, *(self._member(*other) for other in self.others)])
-        if self.tta:
-            runner.model = self._merging_views(model)
-
-    def _member(self, cfg: Config, checkpoint: str) -> Any:
-        on_our_data = copy.deepcopy(self.cfg)
-        on_our_data.model = copy.deepcopy(cfg.get("model"))
-        member = load_for_classes(on_our_data, checkpoint, config_classes(self.cfg, "test"))
-        require_box_detector(member, cfg.filename)
-        return member
-
-    def _merging_views(self, model: Any) -> Any:
-        if self.cfg.get("tta_model"):
-            return MODELS.build({**self.cfg.tta_model, "module": model})
-        settings, test_cfg = _tta_settings(self.cfg), model.test_cfg or {}
+        self._unmerged = runner.model
+        cfg, model = runner.cfg, bare_model(runner)
+        if cfg.get("tta_model"):
+            runner.model = MODELS.build({**cfg.tta_model, "module": model})
+            return
+        settings, test_cfg = _tta_settings(cfg), model.test_cfg or {}
         settings.nms = {"type": "nms", "iou_threshold": settings.nms_iou}
         settings.max_per_img = test_cfg.get("rcnn", test_cfg).get("max_per_img", 100)
-        return BoxVotingTTA(settings, module=model)
+        runner.model = BoxVotingTTA(settings, module=model)
+
+    def after_test(self, runner: Runner) -> None:
+        runner.model = self._unmerged

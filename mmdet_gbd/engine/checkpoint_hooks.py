@@ -1,0 +1,39 @@
+"""What the runner does with a checkpoint as it loads or saves it."""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+from mmengine.hooks import Hook
+from mmengine.runner import Runner
+
+from mmdet_gbd.checkpoints.verification import verify_checkpoint
+from mmdet_gbd.engine.ranks import bare_model
+from mmdet_gbd.models.low_rank import use_factors
+
+
+class VerifyCheckpointHook(Hook):
+    """Refuses a checkpoint that was not made for the run's model and the data's `classes`."""
+
+    def __init__(self, classes: Sequence[str]) -> None:
+        self.classes = classes
+
+    def after_load_checkpoint(self, runner: Runner, checkpoint: dict[str, Any]) -> None:
+        verify_checkpoint(checkpoint, runner.cfg.load_from, bare_model(runner), self.classes)
+
+
+class LowRankHook(Hook):
+    """Makes the model multiply by the SVD factors of its checkpoint, if that has any."""
+
+    priority = "LOWEST"
+
+    def after_load_checkpoint(self, runner: Runner, checkpoint: dict[str, Any]) -> None:
+        use_factors(bare_model(runner), checkpoint, runner.cfg.load_from)
+
+
+class RecordProposalsHook(Hook):
+    """Stores the config's `proposals` entry in each checkpoint, so that inference can make proposals the same way."""
+
+    def before_save_checkpoint(self, runner: Runner, checkpoint: dict[str, Any]) -> None:
+        # JSON turns config dictionaries and paths into plain data, which any loader takes.
+        checkpoint["meta"]["proposals"] = json.loads(json.dumps(runner.cfg.get("proposals") or {}, default=str))

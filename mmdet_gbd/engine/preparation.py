@@ -1,0 +1,20 @@
+"""The work on a split's data that comes before its first batch."""
+
+from collections.abc import Sequence
+
+from mmengine.config import Config
+from mmengine.logging import MMLogger
+
+from mmdet_gbd.datasets import check_config
+from mmdet_gbd.engine.randomness import restoring_generators
+from mmdet_gbd.engine.ranks import on_first_rank, wait_for_all_ranks
+from mmdet_gbd.proposals import prepare_proposals
+
+
+def prepare_data(cfg: Config, splits: Sequence[str], logger: MMLogger) -> None:
+    """Check the splits in one process, and make the proposals that they lack."""
+    with restoring_generators():  # A seed must give the same run whether or not the proposals were cached.
+        report = on_first_rank(lambda: check_config(cfg, splits))
+        logger.info(f"Data:\n{report.table()}")
+        prepare_proposals(cfg, splits)
+    wait_for_all_ranks()
