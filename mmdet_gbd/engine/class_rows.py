@@ -59,7 +59,7 @@ def _class_layers(model: nn.Module, count: int) -> Iterator[tuple[str, nn.Module
                 yield f"{path}.{name}", layer, _Layout(width=len(weight) // count)
 
 
-def _carried(given: Tensor, fresh: Tensor, layout: _Layout, count: int, matches: Mapping[int, int]) -> Tensor | None:
+def _carry_rows(given: Tensor, fresh: Tensor, layout: _Layout, count: int, matches: Mapping[int, int]) -> Tensor | None:
     """`fresh` with the rows that `given`, of `count` classes, has for `matches`. None if it is of another kind."""
     anchors, width, extra = layout
     if given.shape != (anchors * (count * width + extra), *fresh.shape[1:]):
@@ -96,7 +96,7 @@ def fit_to_classes(checkpoint: dict[str, Any], model: nn.Module, classes: tuple[
     for path, layer, layout in _class_layers(model, len(classes)):
         for name, fresh in layer.named_parameters(prefix=path, recurse=False):
             for key in {name, f"module.{name}"} & weights.keys():
-                carried = _carried(weights[key], fresh, layout, len(theirs or classes), matches)
+                carried = _carry_rows(weights[key], fresh, layout, len(theirs or classes), matches)
                 weights[key] = fresh.detach().clone() if carried is None else carried
                 fitted.append(carried is not None)
     if not fitted:

@@ -49,7 +49,7 @@ _SETTINGS = {
     "test_cfg.rcnn": "score_thr nms max_per_img mask_thr_binary screen_thr objectness_power vote_iou",
     "nms": "iou_threshold score_threshold max_num class_agnostic split_thr min_score",
 }
-# A key of one of their parts is taken to be misplaced in these.
+# In these entries, an unknown key that one of their children has is taken to be misplaced.
 _GROUPS = ("", "model", "model.train_cfg", "model.test_cfg", "train_cfg", "test_cfg", "optim_wrapper", "default_hooks")
 _ANYWHERE = {"type", "_delete_", "_scope_"}
 
@@ -123,7 +123,7 @@ def _all_paths(node: Any, path: _Path) -> Iterator[_Path]:
 
 
 def _components(node: Mapping[str, Any]) -> list[type]:
-    """The classes that an entry's `type` can stand for. Only its owner knows which registry is meant."""
+    """The classes that an entry's `type` can stand for. The config does not say which registry is meant."""
     kind = node.get("type")
     registries = [one for one in vars(mmdet.registry).values() if isinstance(one, Registry)]
     tables = [one.module_dict for registry in registries for one in (registry, registry.root)]

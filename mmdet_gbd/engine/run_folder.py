@@ -18,12 +18,12 @@ from mmdet_gbd.errors import GBDError
 from mmdet_gbd.files import atomic_write, writing
 from mmdet_gbd.outputs import move_aside, write_output
 
-NOTE = "last_checkpoint"  # MMEngine's file with the path of the latest checkpoint
+_NOTE = "last_checkpoint"  # MMEngine's file with the path of the latest checkpoint
 _LOCK = ".train.lock"
 
 
 def noted_checkpoint(work_dir: Path) -> Path:
-    note = work_dir / NOTE
+    note = work_dir / _NOTE
     return Path(note.read_text(errors="replace").strip().strip("\0") if note.is_file() else "")
 
 
@@ -57,7 +57,7 @@ class RunFolder:
 
     @contextmanager
     def reserved(self) -> Iterator[None]:
-        """Keep other training runs out. The system lifts the lock however the process ends."""
+        """Keep other training runs out. The system releases the lock however the process ends."""
         with ExitStack() as locks:
             for folder in {self.path.resolve(), self.checkpoint_dir.resolve()}:
                 with writing(folder):
@@ -77,13 +77,13 @@ class RunFolder:
         return path.parent.resolve() / path.name in [one.parent.resolve() / one.name for one in self.checkpoints()]
 
     def logs(self) -> list[Path]:
-        """The log folders of runs that trained, and of finished tests. A test that is under way needs its own."""
+        """The log folders of runs that trained, and of finished tests. A running test still writes to its own."""
         folders = [folder for folder in self.path.glob("*_*") if (folder / f"{folder.name}.log").is_file()]
         signs = ("config.*", "*_*.json", "vis_data/scalars.json")
         return [folder for folder in folders if any(any(folder.glob(sign)) for sign in signs)]
 
     def dumped_configs(self) -> list[Path]:
-        """A dump is told from a user's own config by its copy in a log folder."""
+        """The configs that runs dumped here. Unlike a user's own config, a dump has a copy in a log folder."""
         copies = [*self.path.glob("*_*/config.*"), *self.path.glob("*_*/vis_data/config.py")]
         copies = [copy for copy in copies if re.fullmatch(r"\d{8}_\d{6}", copy.relative_to(self.path).parts[0])]
         files = [path for path in self.path.glob("*.*") if path.suffix in (".py", ".json", ".yaml", ".yml")]
@@ -91,7 +91,7 @@ class RunFolder:
 
 
 def _write_note(folder: Path, checkpoint: Path) -> None:
-    with atomic_write(folder / NOTE) as scratch:
+    with atomic_write(folder / _NOTE) as scratch:
         scratch.write_text(str(checkpoint))
 
 
@@ -102,7 +102,7 @@ class RunFolderHook(Hook):
 
     def __init__(self, folder: RunFolder) -> None:
         self.folder = folder
-        self._resumed: Path | None = None  # only if it is of the run in the folder
+        self._resumed: Path | None = None  # The resumed checkpoint, if it belongs to the run in the folder
         self._started = False
 
     def after_load_checkpoint(self, runner: Runner, checkpoint: dict[str, Any]) -> None:
@@ -131,7 +131,7 @@ class RunFolderHook(Hook):
             self._dump_config(runner)
 
     def after_train(self, runner: Runner) -> None:
-        # With nothing left to train, no checkpoint mends the note of a run that was killed before it wrote one.
+        # A run can be killed between its last checkpoint and `last_checkpoint`, and then no later save corrects it.
         if not self._started and self._resumed and is_main_process():
             noted = self.folder.checkpoint_dir / noted_checkpoint(self.folder.path).name
             if not noted.is_file() or step_of(noted) <= step_of(self._resumed):
@@ -139,7 +139,7 @@ class RunFolderHook(Hook):
 
     def _move_earlier_run(self, runner: Runner) -> None:
         folder, noted = self.folder, noted_checkpoint(self.folder.path)
-        checkpoints, rest = folder.checkpoints(), [*folder.dumped_configs(), *folder.path.glob(NOTE)]
+        checkpoints, rest = folder.checkpoints(), [*folder.dumped_configs(), *folder.path.glob(_NOTE)]
         if not checkpoints and not rest:
             return
         rest += [logs for logs in folder.logs() if logs.name != runner.timestamp]

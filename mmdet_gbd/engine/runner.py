@@ -147,15 +147,14 @@ class GBDRunner(Runner):
             if not self._precisions:
                 announce(self.cfg, self.device, precision, training=split == "train")
                 self._log.write_held()
-            splits = [split]
             if split == "train":
                 fit_optim_wrapper(self.optim_wrapper, self.device, precision)
-                splits += ["val"] if self._val_loop is not None else []
             elif split == "test" and wants_tta(self.cfg):
                 augment_test_data(self.cfg)
                 self._test_dataloader = self.cfg.test_dataloader
-            prepare_data(self.cfg, splits, self.logger)
-        self._precisions |= {one: precision_of(self.cfg, one, self.device) for one in splits[1:]} | {split: precision}
+            also = ["val"] if split == "train" and self._val_loop is not None else []
+            prepare_data(self.cfg, [split, *also], self.logger)
+        self._precisions |= {split: precision} | {one: precision_of(self.cfg, one, self.device) for one in also}
         return precision
 
     def build_train_loop(self, loop: BaseLoop | dict) -> BaseLoop:

@@ -99,7 +99,7 @@ def test_a_cold_process_trains_the_same_weights_from_the_store(tmp_path):
     env = {**os.environ, "OMP_NUM_THREADS": str(torch.get_num_threads())}
     result = subprocess.run(command, env=env, capture_output=True, text=True, timeout=600)
     assert result.returncode == 0, result.stderr[-3000:]
-    assert result.stdout.startswith("Training on")
+    assert "Training on" in result.stdout.partition("System environment")[0]
     assert_same_weights(tmp_path / "epoch_1.pth", WEIGHTS)
     assert read_checkpoint(tmp_path / "epoch_1.pth")["meta"]["proposals"] == {"store": "boxes.gbdp"}
 
