@@ -11,8 +11,8 @@ from mmengine.runner import Runner
 from mmdet_gbd.engine.cached_modules import CachedModule, CachedRPN, LazyPreprocessor
 from mmdet_gbd.engine.feature_store import FeatureStore
 from mmdet_gbd.engine.fingerprints import Fingerprint
-from mmdet_gbd.engine.hooks import bare_model
 from mmdet_gbd.engine.module_wrapper import TransparentWrapper
+from mmdet_gbd.engine.ranks import bare_model
 from mmdet_gbd.files import cache_dir
 
 

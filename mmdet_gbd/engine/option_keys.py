@@ -30,8 +30,9 @@ _ARGUMENTS_OF: dict[str, tuple[type, ...]] = {
 _PROPOSING = "nms nms_pre max_per_img min_bbox_size"
 # Keys that are nobody's arguments, by the end of their entry's dotted key. A new top-level setting must be listed.
 _SETTINGS = {
-    "": "proposals tta tta_model tta_pipeline min_epoch_images custom_imports runner_type model_wrapper_cfg sync_bn "
-    "find_unused_parameters detect_anomalous_params compile activation_checkpointing efficient_conv_bn_eval gpu_ids",
+    "": "proposals device tta tta_model tta_pipeline min_epoch_images custom_imports runner_type model_wrapper_cfg "
+    "sync_bn find_unused_parameters detect_anomalous_params compile activation_checkpointing efficient_conv_bn_eval "
+    "gpu_ids",
     "train_cfg": "by_epoch",
     "train_dataloader": "num_batch_per_epoch",
     "optim_wrapper": "constructor paramwise_cfg clip_grad accumulative_counts",
@@ -48,7 +49,7 @@ _SETTINGS = {
     "test_cfg.rcnn": "score_thr nms max_per_img mask_thr_binary screen_thr objectness_power vote_iou",
     "nms": "iou_threshold score_threshold max_num class_agnostic split_thr min_score",
 }
-# A key of one of their parts is taken to be misplaced in these.
+# In these entries, an unknown key that one of their children has is taken to be misplaced.
 _GROUPS = ("", "model", "model.train_cfg", "model.test_cfg", "train_cfg", "test_cfg", "optim_wrapper", "default_hooks")
 _ANYWHERE = {"type", "_delete_", "_scope_"}
 
@@ -122,7 +123,7 @@ def _all_paths(node: Any, path: _Path) -> Iterator[_Path]:
 
 
 def _components(node: Mapping[str, Any]) -> list[type]:
-    """The classes that an entry's `type` can stand for. Only its owner knows which registry is meant."""
+    """The classes that an entry's `type` can stand for. The config does not say which registry is meant."""
     kind = node.get("type")
     registries = [one for one in vars(mmdet.registry).values() if isinstance(one, Registry)]
     tables = [one.module_dict for registry in registries for one in (registry, registry.root)]
