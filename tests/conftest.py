@@ -1,3 +1,4 @@
+import gc
 import logging
 import os
 from pathlib import Path
@@ -13,6 +14,18 @@ mmdet_gbd.register_all()
 logging.raiseExceptions = False  # MMEngine's loggers outlive the captured streams of earlier tests.
 settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # MMEngine collects garbage for each dataset that it builds, which would walk every imported module.
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _unformatted_configs():
+    """Laying out a config for the log would take longer than most of these runs."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("mmengine.config.config.FormatCode", lambda text, **style: (text, False), raising=False)
+        yield
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -59,8 +59,6 @@ def check_config(cfg: Mapping, splits: Sequence[str] = SPLITS) -> Report:
             if not leaf.get("backend_args"):
                 shots[split] += check_pictures(infos, dataset, leaf)
             report.notes += _name_faults(split, getattr(dataset, "faults", []))
-            if split == "train":
-                report.most_boxes = max(report.most_boxes, *(len(info.get("instances", [])) for info in infos))
         if split == "train" and counts.ignored and not counts.boxes:
             raise GBDError(
                 f"{dataset.ann_file or dataset.data_root}: all {counts.ignored} objects are marked iscrowd, ignore or "

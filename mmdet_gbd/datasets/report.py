@@ -31,7 +31,6 @@ class Report:
     classes: tuple[str, ...]
     splits: dict[str, SplitReport]
     notes: list[str]
-    most_boxes: int = 0  # in one picture of the train split
 
     def as_json(self) -> dict:
         """The same, in the types that `json.dumps` takes."""

@@ -3,7 +3,7 @@
 import mmdet_gbd.compat.ready  # noqa: F401
 from mmdet_gbd.compat.cpu import CpuAmpOptimWrapper, CpuDistributedDataParallel
 from mmdet_gbd.engine.drawings import WholeDrawingsHook
-from mmdet_gbd.engine.feature_cache import FeatureCacheHook
+from mmdet_gbd.engine.feature_cache.hook import FeatureCacheHook
 from mmdet_gbd.engine.finite_loss import FiniteLossHook
 from mmdet_gbd.engine.freezing import TrainOnlyHook
 from mmdet_gbd.engine.loops import ResumableIterLoop

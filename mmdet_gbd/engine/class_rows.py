@@ -10,6 +10,7 @@ from mmengine.hooks import Hook
 from mmengine.runner import Runner
 from torch import Tensor, nn
 
+from mmdet_gbd.checkpoints.reading import require_dictionary
 from mmdet_gbd.datasets.base import class_names
 from mmdet_gbd.datasets.records import clean_name
 from mmdet_gbd.datasets.report import abridged
@@ -81,6 +82,7 @@ class ClassRowsHook(Hook):
         self.classes = tuple(classes)
 
     def after_load_checkpoint(self, runner: Runner, checkpoint: dict[str, Any]) -> None:
+        require_dictionary(checkpoint, runner.cfg.load_from)
         if line := fit_to_classes(checkpoint, bare_model(runner), self.classes):
             runner.logger.info(f"{runner.cfg.load_from}: {line}")
 

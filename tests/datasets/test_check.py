@@ -126,7 +126,7 @@ def test_names_copies_that_the_users_own_config_scores(cfg, tmp_path):
     (tmp_path / "val/b.jpg").write_bytes((tmp_path / "train/a.jpg").read_bytes())
     report = check_config(cfg)
     assert report.notes == ["val: 1 of its images are also trained on, so its scores are too high: (b.jpg)"]
-    assert pickle.loads(pickle.dumps(report)) == report and report.most_boxes == 2
+    assert pickle.loads(pickle.dumps(report)) == report
 
 
 @pytest.mark.parametrize(("kind", "flag"), [("CocoDataset", "iscrowd"), ("GBDCocoDataset", "ignore")])

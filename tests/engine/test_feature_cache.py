@@ -3,14 +3,13 @@ import pytest
 import timm.models
 import torch
 from mmdet.models import RPNHead
-from mmengine.config import Config
 from mmengine.runner import CheckpointLoader
 from PIL import Image
 
 from mmdet_gbd import GBDError
 from mmdet_gbd.apis.config import load_config
 from mmdet_gbd.apis.runs import evaluate, train
-from mmdet_gbd.engine.feature_store import FeatureStore
+from mmdet_gbd.engine.feature_cache.store import FeatureStore
 from tests.faults import damage, room_for
 
 on_cpu = pytest.mark.skipif(torch.cuda.is_available(), reason="features are cached only in runs on the CPU")
@@ -23,12 +22,6 @@ FROZEN = {
 }
 
 
-def configure(*args, **kwargs):
-    """`load_config`, but its dumps are left unformatted: formatting them takes longer than these runs do."""
-    cfg = load_config(*args, **kwargs)
-    return Config(cfg.to_dict(), filename=cfg.filename, format_python_code=False)
-
-
 @pytest.fixture
 def run(demo_config, monkeypatch, tmp_path):
     """Trains, and gives the number of images that went through the backbone and the trained weights."""
@@ -38,7 +31,7 @@ def run(demo_config, monkeypatch, tmp_path):
 
     def run(options, amp=False):
         images.clear()
-        runner = train(configure(demo_config, {**FROZEN, **options}), amp=amp)
+        runner = train(load_config(demo_config, {**FROZEN, **options}), amp=amp)
         return sum(images), runner.model.state_dict()
 
     return run
@@ -75,8 +68,8 @@ def test_resuming_with_averaged_weights_and_testing_with_views_are_unaffected(de
             "tta.scales": [1],
             "work_dir": name,
         }
-        train(configure(demo_config, options))
-        cfg = configure(demo_config, options | {"train_cfg.max_epochs": 2})
+        train(load_config(demo_config, options))
+        cfg = load_config(demo_config, options | {"train_cfg.max_epochs": 2})
         weights = train(cfg, resume="auto").model.state_dict()
         evaluate(cfg, f"{name}/epoch_2.pth", tta=True, out=f"{name}.pkl")
         saved = CheckpointLoader.load_checkpoint(f"{name}/epoch_2.pth")
@@ -134,7 +127,7 @@ def test_a_frozen_neck_and_rpn_are_cached_too_and_change_nothing(demo_config, mo
     }
 
     def run(name, **options):
-        cfg = configure("evidence_gbd", small | options | {"work_dir": name}, data="work_dirs/demo/data")
+        cfg = load_config("evidence_gbd", small | options | {"work_dir": name}, data="work_dirs/demo/data")
         images.clear()
         weights = train(cfg).model.state_dict()
         evaluate(cfg, f"{name}/epoch_2.pth", out=f"{name}.pkl")

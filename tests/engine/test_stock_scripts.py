@@ -53,8 +53,6 @@ def _trained_by_our_command(tmp_path_factory):
     """The current folder has the data, a store of three boxes an image, `tiny.py`, and its run in `ours`."""
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(tmp_path_factory.mktemp("stock"))
-        # Laying out the config for the log would be most of each run.
-        patch.setattr("mmengine.config.config.FormatCode", lambda text, **style: (text, False), raising=False)
         write_demo_data(DATA, train=8, val=2)
         boxes = {}
         for split in ("train", "val"):

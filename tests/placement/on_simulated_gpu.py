@@ -42,12 +42,6 @@ def _gpu():
 
 
 @pytest.fixture(autouse=True)
-def _unformatted_configs(monkeypatch):
-    """Laying out each run's config would take most of the time."""
-    monkeypatch.setattr("mmengine.config.config.FormatCode", lambda text, **style: (text, False), raising=False)
-
-
-@pytest.fixture(autouse=True)
 def _in_a_folder_with_data(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     write_demo_data(tmp_path / "data", train=2, val=1)

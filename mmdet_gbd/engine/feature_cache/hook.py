@@ -8,10 +8,10 @@ from mmdet.registry import HOOKS
 from mmengine.hooks import Hook
 from mmengine.runner import Runner
 
-from mmdet_gbd.engine.cached_modules import CachedModule, CachedRPN, LazyPreprocessor
-from mmdet_gbd.engine.feature_store import FeatureStore
-from mmdet_gbd.engine.fingerprints import Fingerprint
-from mmdet_gbd.engine.module_wrapper import TransparentWrapper
+from mmdet_gbd.engine.feature_cache.fingerprints import Fingerprint
+from mmdet_gbd.engine.feature_cache.modules import CachedModule, CachedRPN, LazyPreprocessor
+from mmdet_gbd.engine.feature_cache.store import FeatureStore
+from mmdet_gbd.engine.feature_cache.wrapper import TransparentWrapper
 from mmdet_gbd.engine.ranks import bare_model
 from mmdet_gbd.files import cache_dir
 

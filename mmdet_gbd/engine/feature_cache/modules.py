@@ -18,9 +18,9 @@ from mmdet.utils import InstanceList, OptConfigType
 from mmengine.structures import InstanceData
 from torch import Tensor, nn
 
-from mmdet_gbd.engine.feature_store import FeatureStore
-from mmdet_gbd.engine.fingerprints import Fingerprint, digest
-from mmdet_gbd.engine.module_wrapper import TransparentWrapper
+from mmdet_gbd.engine.feature_cache.fingerprints import Fingerprint, digest
+from mmdet_gbd.engine.feature_cache.store import FeatureStore
+from mmdet_gbd.engine.feature_cache.wrapper import TransparentWrapper
 
 
 @dataclass(frozen=True)
