@@ -16,10 +16,13 @@ from mmdet_gbd.apis.config import load_config
 from mmdet_gbd.apis.inference import Detector
 from mmdet_gbd.apis.runs import train
 from mmdet_gbd.checkpoints.reading import read_checkpoint
+from mmdet_gbd.datasets.demo import write_demo_data
 from mmdet_gbd.files import DEFAULT_DETECTOR, default_weights, shipped_config, shipped_weights
 from mmdet_gbd.models.backbones.timm_files import backbone_file, placed_backbone
 
 BACKBONE = "vit_small_patch14_dinov2.lvd142m"
+PHOTO = Path(__file__).resolve().parents[1] / "docs/images/detection.jpg"
+OBJECTS = {"person": [160.0, 137, 279, 547], "motorbike": [148.0, 241, 419, 616]}  # as drawn on it
 # Of VOC2007's 000004.jpg, as its annotators labelled them.
 CARS = [
     [13.0, 311, 84, 362],
@@ -38,52 +41,70 @@ def weights():
 
 
 @pytest.fixture
-def street(real_data, tmp_path, monkeypatch):
+def photo(tmp_path, monkeypatch):
+    """The README's photo without its drawing's colours, in the current folder."""
     try:
         backbone_file(BACKBONE)
     except GBDError as error:
         pytest.skip(str(error))
     monkeypatch.chdir(tmp_path)
-    return real_data / "selective-search/000004.jpg"
+    pixels = cv2.imread(str(PHOTO))
+    drawn = cv2.dilate(np.uint8(np.ptp(pixels, axis=2) > 40), np.ones((3, 3), np.uint8))  # The photo itself is grey.
+    cv2.imwrite("photo.png", cv2.inpaint(pixels, drawn, 3, cv2.INPAINT_TELEA))
+    return tmp_path / "photo.png"
+
+
+def found_boxes(run):
+    found = json.loads(Path("detections", run, "predictions.json").read_bytes())
+    boxes = box_convert(torch.tensor([entry["bbox"] for entry in found]), "xywh", "xyxy")
+    return [entry["label"] for entry in found], boxes
 
 
 def test_the_file_is_small(weights):
     assert weights.stat().st_size <= 20e6
 
 
-def test_it_finds_the_cars_with_nothing_named_and_keeps_each_run(cli, street):
+def test_it_finds_the_rider_with_nothing_named_and_keeps_each_run(cli, photo):
     for run in ("1", "2"):
-        status, out, _ = cli("detect", street)
-        found = json.loads(Path("detections", run, "predictions.json").read_bytes())
-        assert (status, {entry["label"] for entry in found}) == (0, {"car"})
-        assert f"car: {len(found)}" in out
-    boxes = box_convert(torch.tensor([entry["bbox"] for entry in found]), "xywh", "xyxy")
+        status, out, _ = cli("detect", photo, "--score-thr", "0.5")
+        names, boxes = found_boxes(run)
+        assert (status, sorted(names), "motorbike: 1" in out) == (0, sorted(OBJECTS), True)
+    assert (box_iou(torch.tensor([OBJECTS[name] for name in names]), boxes).diag() >= 0.8).all()
+
+
+@pytest.mark.usefixtures("photo")
+def test_it_finds_the_seven_cars(cli, real_data):
+    status, out, _ = cli("detect", real_data / "selective-search/000004.jpg")
+    names, boxes = found_boxes("1")
+    assert (status, set(names), f"car: {len(names)}" in out) == (0, {"car"}, True)
     assert (box_iou(torch.tensor(CARS), boxes).amax(dim=1) >= 0.5).all()
 
 
-def test_it_explains_itself(cli, street):
-    status, out, _ = cli("explain", street, "--out", "why.png")
-    assert (status, out.split()[0], Path("why.png").is_file()) == (0, "car", True)
+def test_it_explains_itself(cli, photo):
+    status, out, _ = cli("explain", photo, "--out", "why.png")
+    assert (status, out.split()[0] in OBJECTS, Path("why.png").is_file()) == (0, True, True)
 
 
-def test_it_exports_for_any_picture_size(cli, street):
+def test_it_exports_for_any_picture_size(cli, photo):
     onnxruntime = pytest.importorskip("onnxruntime")
     assert cli("export", "--out", "model.onnx")[0] == 0
-    picture, boxes = cv2.resize(cv2.imread(str(street)), (517, 420)), np.float32(CARS)
+    picture, boxes = cv2.resize(cv2.imread(str(photo)), (517, 420)), np.float32([*OBJECTS.values()]) / 2
     scores, _ = onnxruntime.InferenceSession("model.onnx").run(None, {"image": picture, "boxes": boxes})
     np.testing.assert_allclose(scores, Detector(device="cpu").score(picture, boxes).scores, atol=1e-4)
 
 
-def test_mmdetections_inferencer_gives_the_same(street):
+def test_mmdetections_inferencer_gives_the_same(photo):
     config = str(shipped_config(DEFAULT_DETECTOR))
-    ours, inferencer = Detector(device="cpu")(street), DetInferencer(config, default_weights(config), "cpu")
-    (theirs,) = inferencer(str(street))["predictions"]
+    ours, inferencer = Detector(device="cpu")(photo), DetInferencer(config, default_weights(config), "cpu")
+    (theirs,) = inferencer(str(photo))["predictions"]
     np.testing.assert_allclose(theirs["bboxes"][: len(ours)], ours.boxes, atol=0.01)
 
 
-def test_fine_tuning_keeps_all_but_the_classifiers(street, real_data, weights):
-    options = {"optim_wrapper.optimizer.lr": 0.0, "min_epoch_images": 0, "train_dataloader.dataset.indices": 4}
-    cfg = load_config("faster_rcnn_gbd_dinov2_finetune", options | {"train_cfg.max_epochs": 1}, real_data / "BCCD")
+@pytest.mark.usefixtures("photo")
+def test_fine_tuning_keeps_all_but_the_classifiers(weights):
+    write_demo_data(Path("data"), train=2, val=1)
+    options = {"optim_wrapper.optimizer.lr": 0.0, "min_epoch_images": 0}
+    cfg = load_config("faster_rcnn_gbd_dinov2_finetune", options | {"train_cfg.max_epochs": 1}, "data")
     cfg.val_cfg = cfg.val_dataloader = cfg.val_evaluator = None
     shipped = read_checkpoint(weights)["state_dict"]
     fresh = [name for name, value in train(cfg).model.named_parameters() if not torch.equal(value, shipped[name])]

@@ -10,6 +10,7 @@ from mmengine.registry import init_default_scope
 
 from mmdet_gbd.benchmark.workloads import random_batch
 from mmdet_gbd.cli._options import add_config_arguments, config_from
+from mmdet_gbd.ops.runtime import keep_freed_memory
 
 
 def main() -> None:
@@ -20,6 +21,7 @@ def main() -> None:
     cfg = config_from(args)
     cfg.model.test_cfg.rcnn.screen_thr = 0
     init_default_scope("mmdet")
+    keep_freed_memory()  # As the commands do
     detector = MODELS.build(cfg.model).eval()
     start = time.perf_counter()
     with torch.no_grad():
