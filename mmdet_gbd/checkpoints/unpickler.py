@@ -83,6 +83,9 @@ def _allowed_by_user() -> dict[str, Any]:
     return {name: value for value, name in pairs}
 
 
+_STOCK_STEPS: dict[int, Any] = pickle._Unpickler.dispatch
+
+
 class CheckpointUnpickler(pickle._Unpickler):
     """Extends the unpickler that is written in Python, because the compiled one's steps cannot be checked."""
 
@@ -105,7 +108,7 @@ class CheckpointUnpickler(pickle._Unpickler):
         target = self.stack[-2]
         if isinstance(target, type | types.FunctionType):  # The change would reach the whole process.
             raise CodeInPickleError(f"the definition of {_full_name(target)}")
-        pickle._Unpickler.dispatch[pickle.BUILD[0]](self)
+        _STOCK_STEPS[pickle.BUILD[0]](self)
         if isinstance(target, np.dtype) and target.hasobject != np.dtype(target.descr).hasobject:
             raise pickle.UnpicklingError("a NumPy type would read the file's bytes as pointers")
 
@@ -113,9 +116,9 @@ class CheckpointUnpickler(pickle._Unpickler):
         """The oldest formats also store a module's source under such an id, which PyTorch may write to the disk."""
         if isinstance(identifier := self.stack[-1], tuple) and identifier[0] not in ("storage", b"storage"):
             raise CodeInPickleError("the source of a module")
-        pickle._Unpickler.dispatch[pickle.BINPERSID[0]](self)
+        _STOCK_STEPS[pickle.BINPERSID[0]](self)
 
-    dispatch: ClassVar[dict[int, Any]] = pickle._Unpickler.dispatch | {
+    dispatch: ClassVar[dict[int, Any]] = _STOCK_STEPS | {
         pickle.BUILD[0]: _set_state,
         pickle.BINPERSID[0]: _load_storage,
     }

@@ -38,10 +38,11 @@ class LiteralConfig(Config):
     @property
     def pretty_text(self) -> str:
         """Kept until the config changes: a run asks for it five times, and laying it out takes half a second."""
-        content = repr(self.to_dict())
-        if vars(self).get("_pretty_content") != content:
-            vars(self).update(_pretty_content=content, _pretty_text=_escaped(super().pretty_text))
-        return cast(str, vars(self)["_pretty_text"])
+        content, (earlier, text) = repr(self.to_dict()), vars(self).get("_laid_out", (None, ""))
+        if content != earlier:
+            text = _escaped(super().pretty_text)
+            object.__setattr__(self, "_laid_out", (content, text))
+        return text
 
     def dump(self, file: str | Path | None = None) -> str | None:
         kind = Path(file or self.filename or "config.py").suffix[1:]

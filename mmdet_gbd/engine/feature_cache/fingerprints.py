@@ -17,7 +17,7 @@ def digest(settings: Any, *tensors: Tensor) -> str:
     """Neither the order of a dictionary's keys counts, nor whether a sequence is a list or a tuple."""
     hasher = xxhash.xxh3_128(json.dumps(settings, sort_keys=True, default=repr).encode())
     for tensor in tensors:
-        hasher.update(tensor.detach().contiguous().view(-1).view(torch.uint8).numpy())
+        hasher.update(tensor.detach().contiguous().view(-1).view(torch.uint8).numpy().data)
     return hasher.hexdigest()
 
 
