@@ -74,7 +74,7 @@ def naming_full_disk(path: str | Path) -> Iterator[None]:
         raise
     except Exception as error:
         cause: BaseException | None = error
-        while cause is not None:  # `torch.save` buries it under an error of its own.
+        while cause is not None:  # `torch.save` raises its own error, with the system's as the cause.
             if isinstance(cause, OSError) and cause.errno in _NO_ROOM:
                 raise DiskFullError(f"{path}: cannot be written: {cause.strerror}.") from error
             cause = cause.__context__

@@ -49,7 +49,7 @@ def new_folder(parent: Path, prefix: str = "") -> Path:
         while True:
             numbers = (name.removeprefix(prefix) for name in os.listdir(parent) if name.startswith(prefix))
             last = max((int(number) for number in numbers if number.isdecimal()), default=0)
-            with suppress(FileExistsError):  # Another run was quicker.
+            with suppress(FileExistsError):  # Another run took this number first.
                 (folder := parent / f"{prefix}{last + 1}").mkdir()
                 return folder
 

@@ -6,6 +6,6 @@ model = dict(
     roi_head=dict(
         bbox_roi_extractor=dict(roi_layer=dict(type="RoIAlign", output_size=224), out_channels=3, featmap_strides=[1]),
         bbox_head=dict(in_channels=3, roi_feat_size=224, stem=dict(type="BNInception", last="4d"), recompute=16),
-        screen=None,  # It would have no features to read.
+        screen=None,  # The screen reads a feature map, and this backbone gives only pixels.
     ),
 )

@@ -45,7 +45,7 @@ def detect_files(
             drawing_path = partial(names, relative) if draw else None
             with closing(detect_in_file(detector, path, drawing_path, score_thr, outcome)) as batches:
                 for entries in batches:
-                    if predictions is None:  # Not sooner, so that a mistyped name leaves an earlier run in place.
+                    if predictions is None:  # Only at the first result, so that a mistyped input moves no earlier run.
                         if aside := set_earlier_run_aside(folder, inputs):
                             tqdm.write(f"The earlier results in {folder} are now in {aside}", sys.stderr)
                         predictions = stack.enter_context(closing(PredictionsFile(outcome.path)))

@@ -74,7 +74,7 @@ def _fetch(url: str, folder: Path, stock: Path, placed: Path, progress: bool) ->
 
 
 def _delete(path: Path) -> None:
-    with contextlib.suppress(OSError):  # Another process may have it open, or have been quicker.
+    with contextlib.suppress(OSError):  # Another process may have it open, or have deleted it.
         path.unlink()
 
 

@@ -69,7 +69,7 @@ def _replacement(name: str) -> str:
 def _require_pkg_resources(base: str) -> None:
     try:
         importlib.import_module("pkg_resources")
-    except Exception as error:  # Old ones do not load on a new Python.
+    except Exception as error:  # An old setuptools has the module, but it fails to load on a new Python.
         raise GBDError(
             f"MMEngine finds {base} with pkg_resources, which this setuptools lacks: {describe(error)}. "
             f'Run: {PIP} install "setuptools>=68,<81"'

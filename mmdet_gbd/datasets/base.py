@@ -109,7 +109,7 @@ class RecordDataset(BaseDetDataset):
         self.dropped.clear()
 
     def filter_data(self) -> list[dict]:
-        kept = XMLDataset.filter_data(self)  # Nothing in it is particular to XML.
+        kept = XMLDataset.filter_data(self)  # This method of `XMLDataset` suits any format.
         if not kept or (self.dropped and not any(info["instances"] for info in kept)):
             reasons = "".join(f" Dropped {reason}: {count}." for reason, count in self.dropped.items())
             raise GBDError(f"{self._origin}: no usable image among the {len(self.data_list)} listed.{reasons}")

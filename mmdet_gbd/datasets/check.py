@@ -125,7 +125,7 @@ def _check_stock_labels(config: dict, our_type: str, dropped: Counter[str]) -> N
     if isinstance(ours, CocoDataset):
         dropped += ours.dropped
         _check_category_order(ours.ann_file, ours.metainfo["classes"], "CocoDataset")
-    forget_parsed()  # No dataset of ours is going to use it.
+    forget_parsed()  # A stock dataset parses the file itself, so our parsed copy would only hold memory.
 
 
 def _check_category_order(ann_file: str, classes: Sequence[str], reader: str) -> None:

@@ -22,7 +22,7 @@ def check_pictures(infos: list[dict], dataset: BaseDataset, config: Mapping) -> 
     """Raise `GBDError` at the first local picture that cannot be used as it is listed, and return their shots."""
     local = [info for info in infos if isinstance(info.get("img_path"), str) and "://" not in info["img_path"]]
     facts, faults = inspect_pictures(info["img_path"] for info in local)
-    if faults:  # Our own datasets have left these out.
+    if faults:  # Only in a stock dataset: ours leave such pictures out.
         raise GBDError(f"{next(iter(faults.values()))} To leave such pictures out, {_USE_OURS}.")
     for info in local:
         _check_size(info, facts[info["img_path"]], dataset.ann_file)

@@ -11,7 +11,7 @@ from mmdet_gbd.errors import GBDError
 
 SPLITS = ("train", "val", "test")
 SAFE_PROPOSAL_FILE = "SafeProposalFile"  # a dataset `type` whose real class is named by `dataset_type`
-_OTHER_CLASSES = ("backbone", "neck", "rpn_head", "semantic_head")  # These count something else.
+_OTHER_CLASSES = ("backbone", "neck", "rpn_head", "semantic_head")  # Their `num_classes` is not the dataset's.
 
 
 def leaf_datasets(cfg: Mapping, split: str) -> Iterator[ConfigDict]:

@@ -81,5 +81,5 @@ def hold_out(paths: Sequence[str], shots: Sequence[Shot]) -> list[bool]:
         names[shot.path] = names[shots[min(copies)].path]
     draws = {path: zlib.crc32(name.encode(errors="replace")) for path, name in names.items()}
     usable = [draws[shot.path] for shot in shots] or [0]
-    bound = min(max(_HELD_OUT_BELOW, min(usable) + 1), max(usable))  # Neither side is empty.
+    bound = min(max(_HELD_OUT_BELOW, min(usable) + 1), max(usable))  # Keeps both splits non-empty.
     return [draws[path] < bound for path in paths]

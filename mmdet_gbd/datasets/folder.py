@@ -66,7 +66,7 @@ def _choose_classes(cfg: Config, before: tuple[str, ...], sources: list[Source],
         raise GBDError(f"{root}: its annotations hold no objects.")
     unused = {name for source in sources for name in source.unused} - used
     known = set(map(clean_name, before))
-    # Numbers stand in for the gaps between ids, unless the classes themselves are numbers.
+    # Exporters fill gaps between class ids with numbers as names. Those are dropped, unless real classes are numbers.
     numbers = set() if any(name.isdecimal() for name in used) else {name for name in unused if name.isdecimal()}
     placeholders = (numbers | set(filter(_PLACEHOLDER.fullmatch, unused))) - known
     if placeholders:

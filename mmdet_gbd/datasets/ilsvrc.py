@@ -30,12 +30,12 @@ class ILSVRCDataset(RecordDataset):
                 yield ImageRecord(name, file, 0, 0, [], self.ann_file)
 
     def with_size(self, record: ImageRecord, width: int, height: int) -> ImageRecord:
-        return _fitted(record, width, height)
+        return _at_file_size(record, width, height)
 
 
-def _fitted(record: ImageRecord, width: int, height: int) -> ImageRecord:
+def _at_file_size(record: ImageRecord, width: int, height: int) -> ImageRecord:
     """Name the classes, and bring the boxes from the recorded size, at which they were drawn, to the file's."""
-    if (record.height, record.width) == (width, height):  # Turned, not scaled: left for the check to report.
+    if (record.height, record.width) == (width, height):  # A rotated file is not rescaled: the check reports it.
         width, height = height, width
     across, down = width / (record.width or width), height / (record.height or height)
 

@@ -12,7 +12,7 @@ import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
 
 from mmdet_gbd.datasets.jpeg import decode_jpeg
-from mmdet_gbd.datasets.tones import as_seen
+from mmdet_gbd.datasets.tones import to_bgr8
 from mmdet_gbd.errors import GBDError
 
 if TYPE_CHECKING:
@@ -51,7 +51,7 @@ def is_image(name: str) -> bool:
 
 def read_header(path: str | Path) -> Header:
     """Read a picture's size without its pixels. Refuses what is missing, no picture, several or too large."""
-    with _refusing(path), open(path, "rb") as file:
+    with _naming_unreadable(path), open(path, "rb") as file:
         image = _open(file)
         width, height = image.size
         if _orientation(image) < 5:
@@ -66,17 +66,17 @@ def read_image(path: str | Path, upright: bool = True) -> np.ndarray:
         path: a file in any of the formats, whatever its suffix.
         upright: turn it by its EXIF orientation. TIFF and HEIC are always turned, as in every viewer.
     """
-    with _refusing(path):
+    with _naming_unreadable(path):
         content = Path(path).read_bytes()
         image = _open(io.BytesIO(content))
         if not isinstance(image, Image.Image):
             return _decode_tiff(image, content)
         orientation = _orientation(image) if upright else 1
-        return _turn(as_seen(_decode(image, content)), orientation)
+        return _turn(to_bgr8(_decode(image, content)), orientation)
 
 
 @contextmanager
-def _refusing(path: str | Path) -> Iterator[None]:
+def _naming_unreadable(path: str | Path) -> Iterator[None]:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # Pillow warns of sizes below our limit, and of odd metadata.
@@ -103,7 +103,7 @@ def _open(file: BinaryIO) -> "Image.Image | Tiff":
     elif start[4:8] == b"ftyp" and start[8:12] in _HEIF_BRANDS and b"avif" not in start:
         from pillow_heif import HeifImageFile
 
-        image = HeifImageFile(file)  # It stands at the primary picture, which is the one that viewers show.
+        image = HeifImageFile(file)  # It opens at the primary picture, the one that viewers show.
     else:
         image = Image.open(file, formats=_PILLOW_FORMATS)
         if image.format not in _JPEG and (frames := getattr(image, "n_frames", 1)) > 1:
@@ -137,12 +137,12 @@ def _turn(pixels: np.ndarray, orientation: int) -> np.ndarray:
 def _decode(image: Image.Image, content: bytes) -> np.ndarray:
     """The values as stored, with their depth and any alpha."""
     if image.format in _JPEG:
-        return _whole(decode_jpeg(content))
+        return _require_decoded(decode_jpeg(content))
     transparent = image.has_transparency_data
     if image.format in ("GIF", "HEIF", "AVIF") or (transparent and image.mode in ("1", "L")):
         return _with_pillow(image)
     if image.format == "PNG" and not content.endswith(b"IEND\xaeB`\x82"):
-        image.load()  # Either the file is cut short, which this names, or something was appended.
+        image.load()  # Raises if the file is cut short, and not if it only has bytes after its end.
     opaque = cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH | cv2.IMREAD_IGNORE_ORIENTATION
     return _with_opencv(content, cv2.IMREAD_UNCHANGED if transparent else opaque)
 
@@ -150,12 +150,12 @@ def _decode(image: Image.Image, content: bytes) -> np.ndarray:
 def _decode_tiff(tiff: "Tiff", content: bytes) -> np.ndarray:
     """Upright, since OpenCV and Pillow both turn a TIFF as they decode it."""
     if not tiff.deep:
-        if tiff.has_alpha:  # OpenCV would multiply the colours by it.
-            return as_seen(_with_pillow(Image.open(io.BytesIO(content), formats=["TIFF"])))
+        if tiff.has_alpha:  # OpenCV would multiply the colours by the alpha.
+            return to_bgr8(_with_pillow(Image.open(io.BytesIO(content), formats=["TIFF"])))
         return _with_opencv(content, cv2.IMREAD_COLOR)
     if tiff.needs_opencv:
-        return as_seen(tiff.interpret(_with_opencv(content, cv2.IMREAD_UNCHANGED)))
-    return _turn(as_seen(tiff.interpret(tiff.samples())), tiff.orientation)
+        return to_bgr8(tiff.interpret(_with_opencv(content, cv2.IMREAD_UNCHANGED)))
+    return _turn(to_bgr8(tiff.interpret(tiff.samples())), tiff.orientation)
 
 
 def _with_pillow(image: Image.Image) -> np.ndarray:
@@ -165,10 +165,10 @@ def _with_pillow(image: Image.Image) -> np.ndarray:
 
 
 def _with_opencv(content: bytes, flags: int) -> np.ndarray:
-    return _whole(cv2.imdecode(np.frombuffer(content, np.uint8), flags))
+    return _require_decoded(cv2.imdecode(np.frombuffer(content, np.uint8), flags))
 
 
-def _whole(pixels: np.ndarray | None) -> np.ndarray:
+def _require_decoded(pixels: np.ndarray | None) -> np.ndarray:
     if pixels is None:
         raise ValueError("its pixel data is damaged or of an unsupported kind")
     return pixels

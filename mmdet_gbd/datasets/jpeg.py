@@ -16,7 +16,7 @@ _PADDING = 16  # Webcams leave a few bytes after the pixel data.
 def decode_jpeg(content: bytes) -> np.ndarray | None:
     """(H, W, 3) uint8, BGR, as stored. Raises `ValueError` if pixel data is missing or out of step."""
     if not content.endswith(_END):
-        content += _END  # A file that lacks nothing else is whole.
+        content += _END  # A file that lacks only its end marker has all its pixels.
     try:
         return simplejpeg.decode_jpeg(content, "BGR", strict=True)
     except ValueError as error:

@@ -56,7 +56,7 @@ def _coco_sources(tree: Tree, log: Log) -> dict[str, Source]:
         file, used = files[path], classes_in(files[path].records)
         images = tree.images_of(path, [[record.file] for record in file.records])
         if images is None:
-            raise _nowhere(tree, path, file.records[0].file)
+            raise _missing_pictures_error(tree, path, file.records[0].file)
         dataset = {"type": "GBDCocoDataset", "data_root": str(tree.root), "ann_file": str(path)}
         unused = frozenset(file.classes) - file.headings - used
         sources[split] = Source(str(path), dataset | {"data_prefix": {"img": images}}, used, unused)
@@ -68,7 +68,8 @@ def _per_picture_sources(tree: Tree, log: Log) -> dict[str, Source]:
     xml, folders = tree.files(".xml"), labelled_folders(tree)
     counts = {"VOC": len(xml), "LabelMe": 0, "YOLO": sum(folders.values())}
     labelme = tree.files(".json")
-    if len(labelme) > len(xml) and 2 * len(labelme) >= counts["YOLO"]:  # Fewer could not win, and need not be read.
+    # With fewer JSON files than this another format is chosen anyway, so they need not be read.
+    if len(labelme) > len(xml) and 2 * len(labelme) >= counts["YOLO"]:
         labelme = [path for path in labelme if read_labelme(str(tree.root / path))]
         counts["LabelMe"] = len(labelme)
     chosen = next(name for name, count in counts.items() if 2 * count >= max(counts.values()))
@@ -124,10 +125,10 @@ def _source(tree: Tree, kind: type[SidecarDataset], folder: Path, lists: list[Pa
     records, path = list(reader.read_annotations()), Path(first or folder)
     images = tree.images_of(path, [image_names(record) for record in records])
     if images is None and not any(map(reader.stand_in, records)):
-        raise _nowhere(tree, path, image_names(records[0])[0])
+        raise _missing_pictures_error(tree, path, image_names(records[0])[0])
     name = f"{path} and {len(more)} more" if more else str(path)
     return Source(name, {"type": kind.__name__, **dataset, "img_subdir": images or ""}, classes_in(records))
 
 
-def _nowhere(tree: Tree, source: Path, example: str) -> GBDError:
+def _missing_pictures_error(tree: Tree, source: Path, example: str) -> GBDError:
     return GBDError(f"{tree.root / source}: its pictures, such as {example}, are nowhere in {tree.root}.")

@@ -80,6 +80,6 @@ class Lookup:
 
     def _loose_keys(self, name: str) -> tuple[str, str]:
         """A name's words alone, with and without any prefix."""
-        name = re.sub("['\u2019]", "", self._key(self._key(name)))  # Twice, for a.png.jpg.
+        name = re.sub("['\u2019]", "", self._key(self._key(name)))  # Twice, to strip both suffixes of a.png.jpg.
         whole, bare = ("_".join(re.findall(r"[^\W_]+", one)) for one in (name, _UPLOAD_PREFIX.sub("", name)))
         return whole, bare

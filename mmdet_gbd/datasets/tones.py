@@ -9,7 +9,7 @@ _STRETCHED = (16, 239)  # Leaves room for the few values beyond the quantiles, w
 _SAMPLE_PIXELS = 1_000_000
 
 
-def as_seen(stored: np.ndarray) -> np.ndarray:
+def to_bgr8(stored: np.ndarray) -> np.ndarray:
     """(H, W, 3) uint8, BGR, from (H, W) or (H, W, C) of any type: grey, grey and alpha, BGR or BGRA."""
     stored = np.atleast_3d(stored)
     has_alpha = stored.shape[2] in (2, 4)
@@ -17,7 +17,7 @@ def as_seen(stored: np.ndarray) -> np.ndarray:
     if colour.dtype != np.uint8:
         colour = _to_eight_bits(colour)
     if has_alpha:
-        colour = _on_a_ground(colour, stored[..., -1:])
+        colour = _flatten_alpha(colour, stored[..., -1:])
     if colour.shape[2] == 3 and colour.flags.c_contiguous:
         return colour
     return np.stack([colour[..., channel % colour.shape[2]] for channel in range(3)], axis=2)
@@ -54,7 +54,7 @@ def _black_and_white(values: np.ndarray) -> tuple[float, float]:
     return low - _STRETCHED[0] * level, low + (255 - _STRETCHED[0]) * level
 
 
-def _on_a_ground(colour: np.ndarray, alpha: np.ndarray) -> np.ndarray:
+def _flatten_alpha(colour: np.ndarray, alpha: np.ndarray) -> np.ndarray:
     """Lay a picture on white; or on black, if what it shows is itself nearly white."""
     opaque = 1 if alpha.dtype.kind == "f" else np.iinfo(alpha.dtype).max
     if alpha.min() >= opaque or not alpha.any():  # Some writers leave the channel at zero.

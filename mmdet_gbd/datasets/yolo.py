@@ -96,7 +96,7 @@ def _files(entry: str, root: str, pairing: Pairing) -> Iterator[str]:
         return
     for folder, names in walk_dataset(path):
         labelled = pairing.labels_of(folder)  # These include the pictures that are missing.
-        # Elsewhere, a subfolder without any labels holds drawings or spare pictures rather than backgrounds.
+        # Outside `images`, a subfolder without labels holds drawings or spare pictures, and not backgrounds.
         if labelled or folder == path or "images" in os.path.relpath(folder, root).lower().split(os.sep):
             yield from (os.path.join(folder, name) for name in names if is_image(name))
             yield from labelled

@@ -123,7 +123,7 @@ def _read_line(fields: list[str]) -> tuple[int, Sequence[float]]:
     if len(values) == 4:
         x, y, width, height = values
         values = [x - width / 2, y - height / 2, x + width / 2, y + height / 2]
-    return int(label), array("d", values)  # A quarter of a list's memory.
+    return int(label), array("d", values)  # An array takes a quarter of a list's memory.
 
 
 def nearest_names_file(folder: Path, root: Path) -> str | None:

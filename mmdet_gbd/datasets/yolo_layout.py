@@ -51,7 +51,7 @@ def yolo_sources(tree: Tree, folders: list[Path], log: Callable[[str], None]) ->
     names = settings.get("names")
     names_file = file and names and (_resolve(tree, file, "", names) if isinstance(names, str) else file)
     if not names_file and file and file.suffix.lower() in YAML_SUFFIXES:
-        read_names(str(tree.root / file))  # Says what `names` should look like.
+        read_names(str(tree.root / file))  # Raises an error that says what `names` should look like.
 
     sources = {}
     for split, paths in (entries | stated).items():
@@ -111,7 +111,7 @@ def _resolve(tree: Tree, file: Path, base: str, written: str) -> Path | None:
     for start in range(len(parts) + (not own)):
         ending = Path(*parts[start:])
         if split not in (UNSPLIT, split_of(ending)):
-            break  # `test/images` does not mean `images`.
+            break  # Without its split's name, `test/images` would match another split's `images`.
         for path in (folder / ending for folder in file.parents):
             if path in tree.image_folders or path.name in tree.folders.get(path.parent, ()):
                 return path

@@ -109,6 +109,6 @@ class _SeededBatches(Dataset):
 
     def __getitem__(self, job: tuple[int, Iterable[int]]) -> list[Any]:
         step, indices = job
-        with restoring_generators():  # Without workers, the model draws from the same ones.
+        with restoring_generators():  # Without workers, this shares its random generators with the model.
             seed_generators([*self._seed, step])
             return [self._dataset[index] for index in indices]

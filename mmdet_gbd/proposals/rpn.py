@@ -28,7 +28,7 @@ class RPNGenerator:
         cfg = read_config(config)
         try:
             model, pipeline = cfg.model.to_dict(), get_test_pipeline_cfg(cfg)
-        except Exception as error:  # Its entries can be anything.
+        except Exception as error:  # A config of another shape can raise anything.
             raise GBDError(f"{config}: not a config with a model and a test pipeline ({error}).") from error
         if not model.get("rpn_head"):
             raise GBDError(

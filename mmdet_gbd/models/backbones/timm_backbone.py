@@ -83,7 +83,7 @@ class TimmBackbone(PretrainedModule):
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
         with fast_products(images, self.frozen):
             levels = self.model(images.contiguous(memory_format=self._layout))
-        return tuple(level.to(compute_dtype(images)) for level in levels)  # A transformer's stay in float32.
+        return tuple(level.to(compute_dtype(images)) for level in levels)  # Autocast leaves a transformer's in float32.
 
     def train(self, mode: bool = True) -> "TimmBackbone":
         super().train(mode and not self.frozen)

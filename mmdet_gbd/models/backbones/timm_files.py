@@ -72,7 +72,8 @@ def timm_overlay(name: str) -> dict[str, Any] | None:
     import timm
 
     if not placed_backbone(name).is_file():
-        repository = getattr(timm.get_pretrained_cfg(name), "hf_hub_id", None) or ""  # It adds the default tag.
+        # The repository's name includes timm's default tag, where `name` has none.
+        repository = getattr(timm.get_pretrained_cfg(name), "hf_hub_id", None) or ""
         name = repository.removeprefix("timm/")
         if name == repository or not (name in _PINS or _cached(name)):
             return None
