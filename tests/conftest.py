@@ -1,3 +1,6 @@
+from tests.startup import sitecustomize
+
+# isort: split
 import gc
 import logging
 import os
@@ -9,6 +12,8 @@ from hypothesis import settings
 
 import mmdet_gbd
 from mmdet_gbd.cli import main
+from tests import processes, shortcuts  # noqa: F401
+from tests.helpers import DEMO
 
 mmdet_gbd.register_all()
 logging.raiseExceptions = False  # MMEngine's loggers outlive the captured streams of earlier tests.
@@ -20,19 +25,24 @@ def pytest_collection_finish():
     gc.freeze()  # MMEngine collects garbage for each dataset that it builds, which would walk every imported module.
 
 
-@pytest.fixture(scope="session", autouse=True)
-def _unformatted_configs():
-    """Laying out a config for the log would take longer than most of these runs."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("mmengine.config.config.FormatCode", lambda text, **style: (text, False), raising=False)
-        yield
+def pytest_runtest_logfinish():
+    gc.collect()
+    gc.freeze()  # Likewise for what this test imported, and for its loggers and message hubs, which MMEngine keeps
 
 
 @pytest.fixture(scope="session", autouse=True)
-def _private_cache(tmp_path_factory):
+def _environment(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("GBD_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("PYTHONPATH", str(Path(sitecustomize.__file__).parent), prepend=os.pathsep)
         yield
+
+
+@pytest.fixture(scope="session")
+def warm():
+    """A multiprocessing context whose processes need not import MMDetection."""
+    with processes.warm_context() as context:
+        yield context
 
 
 @pytest.fixture(autouse=True)
@@ -93,7 +103,7 @@ def demo_config(tmp_path, monkeypatch):
     write_demo_data(tmp_path / "work_dirs/demo/data", train=8, val=5)
     path = tmp_path / "tiny.py"
     path.write_text(
-        "_base_ = 'mmdet_gbd::demo/fast_rcnn_gbd.py'\n"
+        f"_base_ = {DEMO!r}\n"
         "train_cfg = dict(max_epochs=1)\n"
         "param_scheduler = []\n"
         "default_hooks = dict(logger=dict(interval=1))\n"

@@ -1,4 +1,8 @@
+from pathlib import Path
+
 import torch
+
+DEMO = str(Path(__file__).with_name("quick_demo.py"))
 
 
 def relative_error(actual, expected):

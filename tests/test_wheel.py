@@ -39,7 +39,7 @@ def test_configs_are_inherited_from_a_wheel_in_a_cold_process(tmp_path):
 
     (tmp_path / "child.py").write_text(CHILD)
     (tmp_path / "scheme.py").write_text("_base_ = 'mmdet_gbd::gbd/mask_rcnn_gbd_r50_fpn_coco.py'")
-    env = {**os.environ, "PYTHONPATH": str(tmp_path / "site")}
+    env = {**os.environ, "PYTHONPATH": os.pathsep.join([str(tmp_path / "site"), os.environ["PYTHONPATH"]])}
     result = subprocess.run([sys.executable, "-c", PROGRAM], cwd=tmp_path, env=env, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
     path, logits, kind, weights = result.stdout.splitlines()[-4:]

@@ -102,7 +102,7 @@ def test_a_published_model_scores_as_its_checkpoint(demo_config, public, cli, tm
     with demo_config.open("a") as file:
         file.write(
             "proposals = dict(size=64, count=20)\n"
-            "model = dict(backbone=dict(model_name='resnet10t', frozen=True, "
+            "model = dict(backbone=dict(model_name='resnet10t', channels=(64, 128, 256, 512), frozen=True, "
             f"init_cfg=dict(type='Pretrained', checkpoint='timm://{NAME}')))\n"
         )
     cfg = load_config(demo_config, {"work_dir": "run"})

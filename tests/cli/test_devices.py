@@ -109,7 +109,7 @@ def test_an_overflow_under_a_scaler_is_skipped_and_only_a_long_run_of_them_stops
         neck = dict(type="FPN", in_channels=[64], out_channels=64, num_outs=1, norm_cfg=dict(type="BN"))
         options = {"custom_hooks": [dict(type="Overflow", steps=steps)], "model.neck": neck}
         options |= {"train_cfg.max_epochs": epochs, "train_cfg.val_interval": 99, "work_dir": f"run{epochs}"}
-        options |= {"default_hooks.checkpoint.interval": 99, "proposals.count": 10}
+        options |= {"default_hooks.checkpoint.interval": 99}
         return runs.train(load_config(demo_config, options), device=str(device))
 
     runner = train([1], epochs=2)

@@ -10,30 +10,48 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from torch.distributed.run import parse_args
 
 from mmdet_gbd.checkpoints.reading import read_checkpoint
 from mmdet_gbd.proposals import write_store
+from tests.processes import run_mains
 
 TOOLS = Path(__file__).parents[2] / "tools"
 
 
-def launch(script, *arguments, status=0):
+def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    env = {**os.environ, "PYTHON": sys.executable, "PORT": str(port), "CUDA_VISIBLE_DEVICES": ""}
+        return probe.getsockname()[1]
+
+
+def launch(script, *arguments, python=sys.executable):
+    env = {**os.environ, "PYTHON": python, "PORT": str(free_port()), "CUDA_VISIBLE_DEVICES": ""}
     result = subprocess.run(
         [TOOLS / script, *map(str, arguments)], env=env, capture_output=True, text=True, timeout=600
     )
-    assert result.returncode == status, result.stdout[-3000:] + result.stderr[-3000:]
+    assert result.returncode == 0, result.stdout[-3000:] + result.stderr[-3000:]
     return result.stdout + result.stderr
+
+
+def launch_warm(warm, script, *arguments, status=0):
+    """Start the processes that the script asks PyTorch's launcher for, without the cost of their imports."""
+    words = launch(script, *arguments, python="echo").split()
+    asked = parse_args(words[2:])
+    assert (words[:2], asked.module, asked.training_script) == (["-m", "torch.distributed.run"], True, "mmdet_gbd")
+    shared = {"MASTER_ADDR": asked.master_addr, "MASTER_PORT": str(asked.master_port), "CUDA_VISIBLE_DEVICES": ""}
+    shared["WORLD_SIZE"] = asked.nproc_per_node
+    ranks = [shared | {"RANK": str(rank), "LOCAL_RANK": str(rank)} for rank in range(int(asked.nproc_per_node))]
+    statuses, outputs = zip(*run_mains(warm, "mmdet_gbd.cli", asked.training_script_args, ranks), strict=True)
+    assert statuses == (status, status), [output[-3000:] for output in outputs]
+    return "".join(outputs)
 
 
 def metrics(output):
     return dict(re.findall(r"coco/(\w+): (\S+)", output))
 
 
-def test_ranks_without_regions_or_positives_do_not_hang_and_the_metric_is_the_same(cli, demo_config):
+def test_ranks_without_regions_or_positives_do_not_hang_and_the_metric_is_the_same(cli, demo_config, warm):
     data, proposals = Path("work_dirs/demo/data"), {}
     for split in ("train", "val"):
         coco = json.loads((data / f"{split}.json").read_text())
@@ -56,11 +74,11 @@ def test_ranks_without_regions_or_positives_do_not_hang_and_the_metric_is_the_sa
     only_head = demo_config.read_text() + "custom_hooks = [dict(type='TrainOnlyHook', modules=['roi_head.bbox_head'])]"
     demo_config.write_text(only_head)
 
-    assert "[1][4/4]" in launch("dist_train.sh", demo_config, 2, *options)
+    assert "[1][4/4]" in launch_warm(warm, "dist_train.sh", demo_config, 2, *options)
     checkpoint = "work_dirs/tiny/epoch_1.pth"
     alone = metrics(cli("test", demo_config, checkpoint, "--device", "cpu", *options)[1])
     assert float(alone["bbox_mAP_50"]) > 0
-    assert metrics(launch("dist_test.sh", demo_config, checkpoint, 2, *options)) == alone
+    assert metrics(launch_warm(warm, "dist_test.sh", demo_config, checkpoint, 2, *options)) == alone
 
 
 def test_two_processes_share_an_odd_batch_check_the_data_once_and_learn_what_one_does(cli, demo_config):
@@ -95,8 +113,8 @@ def test_two_processes_share_an_odd_batch_check_the_data_once_and_learn_what_one
     torch.testing.assert_close(dict(two["state_dict"]), dict(one["state_dict"]), rtol=0, atol=1e-5)
 
 
-def test_every_process_stops_with_the_checks_message(demo_config):
+def test_every_process_stops_with_the_checks_message(demo_config, warm):
     Path("work_dirs/demo/data/train.json").unlink()
-    output = launch("dist_train.sh", demo_config, 2, status=1)
-    assert re.search(r"^error: .*train.json: not found", output, re.MULTILINE)
+    output = launch_warm(warm, "dist_train.sh", demo_config, 2, status=1)
+    assert len(re.findall(r"^error: .*train.json: not found", output, re.MULTILINE)) == 2
     assert "GBDError" not in output

@@ -54,10 +54,11 @@ def folder(tmp_path_factory):
             "proposals = dict(count=60)\ntest_evaluator = dict(_delete_=True, type='GBDVOCMetric')\n"
         )
         cfg = load_config(folder / f"{name}.py")
-        cfg.dump(folder / f"{name}.py")  # Without bases, it loads much faster.
         torch.manual_seed(0)
         model = MODELS.build(cfg.model | {"_scope_": "mmdet"})
         torch.save({"state_dict": model.state_dict()}, folder / f"{name}.pth")
+        cfg.model.backbone.channels = (8, 8, 8, 8)  # Of the stages that timm makes, and then drops as unused
+        cfg.dump(folder / f"{name}.py")  # Without bases, it loads much faster.
     return folder
 
 

@@ -92,7 +92,7 @@ def test_mistakes_print_one_message(arguments, message, cli, demo_config):
 def test_a_backbone_that_does_not_fit_the_neck(cli, demo_config):
     with demo_config.open("a") as file:
         file.write("model = dict(neck=dict(type='FPN', in_channels=[32], out_channels=64, num_outs=1))\n")
-    message = one_line_error(cli("train", demo_config, "--cfg-options", "proposals.count=10"))
+    message = one_line_error(cli("train", demo_config))
     assert "tiny.py: model.neck.in_channels is [32], but the backbone gives maps of [64] channels" in message
 
 

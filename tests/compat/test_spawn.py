@@ -20,19 +20,23 @@ sys.exit(child.exitcode)
 """
 
 
-def python(*arguments):
-    result = subprocess.run([sys.executable, *map(str, arguments)], capture_output=True, text=True, timeout=600)
-    assert result.returncode == 0, result.stderr[-3000:]
-    return result.stdout
+@pytest.fixture
+def _restored_start_method():
+    usual = multiprocessing.get_start_method(allow_none=True)
+    yield
+    multiprocessing.set_start_method(usual, force=True)
 
 
 @pytest.mark.skipif(has_compiled_mmcv(), reason="this MMCV has its own extension")
 @pytest.mark.parametrize("method", FRESH)
 def test_any_child_has_mmcvs_extension(method):
-    python("-c", _PROGRAM, method)
+    result = subprocess.run([sys.executable, "-c", _PROGRAM, method], capture_output=True, text=True, timeout=600)
+    assert result.returncode == 0, result.stderr[-3000:]
 
 
-def test_a_spawned_worker_loads_a_stock_dataset(demo_config):
+@pytest.mark.filterwarnings("ignore:Multi-processing start method")
+@pytest.mark.usefixtures("_restored_start_method")
+def test_a_spawned_worker_loads_a_stock_dataset(cli, demo_config):
     annotations = Path("work_dirs/demo/data/train.json")
     annotations.write_text(annotations.read_text().replace('"bbox"', '"area": 1, "bbox"'))  # CocoDataset wants one.
     options = [
@@ -41,4 +45,5 @@ def test_a_spawned_worker_loads_a_stock_dataset(demo_config):
         "train_dataloader.dataset.type=CocoDataset",
         *(f"val_{part}=None" for part in ("cfg", "dataloader", "evaluator")),
     ]
-    assert "[1][2/2]" in python("-m", "mmdet_gbd", "train", demo_config, "--cfg-options", *options)
+    status, out, err = cli("train", demo_config, "--cfg-options", *options)
+    assert (status, "[1][2/2]" in out, multiprocessing.get_start_method()) == (0, True, "spawn"), err

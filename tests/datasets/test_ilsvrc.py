@@ -88,6 +88,7 @@ def test_the_rcnn_config_trains_and_is_scored_on_val2(root, files, cli):
         "model.roi_head.bbox_head.block.inner_channels": 4,
         "proposals.count": 2,
         "train_cfg.max_iters": 1,
+        "train_dataloader.batch_size": 2,
         "train_dataloader.num_workers": 0,
         "val_dataloader.num_workers": 0,
     }

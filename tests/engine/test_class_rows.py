@@ -89,7 +89,7 @@ def test_train_says_what_it_carried_over(cli, demo_config):
     cfg = load_config(demo_config, {"model.roi_head.bbox_head.num_classes": 3})
     given = MODELS.build(cfg.model).state_dict()
     torch.save({"state_dict": given, "meta": {"dataset_meta": {"classes": ("hat", "fox", "Rabbit Ears")}}}, "start.pth")
-    options = "load_from=start.pth", "optim_wrapper.optimizer.lr=0", "proposals.count=10"
+    options = "load_from=start.pth", "optim_wrapper.optimizer.lr=0"
     status, out, err = cli("train", demo_config, "--cfg-options", *options)
     assert status == 0, err
     assert "start.pth: of 2 classes, 1 carried over by name (rabbit ears) and 1 started afresh (costume ears)." in out

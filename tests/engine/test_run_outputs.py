@@ -20,7 +20,7 @@ from tests.faults import room_for
 def test_a_full_disk_stops_training_with_one_message(cli, demo_config, monkeypatch):
     monkeypatch.setattr(logging, "raiseExceptions", True)
     with room_for(12_000):  # The log is longer.
-        status, _, err = cli("train", demo_config, "--work-dir", "run", "--cfg-options", "proposals.count=10")
+        status, _, err = cli("train", demo_config, "--work-dir", "run")
     (log,) = Path("run").resolve().glob("*/*.log")
     assert (status, err.splitlines()[-1]) == (1, f"error: {log}: cannot be written: File too large.")
     assert "Traceback" not in err and logging.raiseExceptions
@@ -37,7 +37,7 @@ def test_a_full_disk_names_the_file_that_mmengine_was_writing(name, tmp_path):
 @pytest.fixture
 def score(cli, demo_config):
     torch.save(MODELS.build(load_config(demo_config).model).state_dict(), "random.pth")
-    few = "--cfg-options", "test_dataloader.dataset.indices=2", "proposals.count=10"
+    few = "--cfg-options", "test_dataloader.dataset.indices=2"
     return lambda *options: cli("test", demo_config, "random.pth", *options, *few)
 
 
@@ -79,7 +79,7 @@ def test_class_names_stay_text_in_drawings_and_in_the_dumped_config(cli, demo_co
     for path in Path("work_dirs/demo/data").glob("*.json"):
         coco = mmengine.load(path)
         mmengine.dump(coco | {"categories": [one | {"name": names[one["name"]]} for one in coco["categories"]]}, path)
-    options = ["--data", "work_dirs/demo/data", "--cfg-options", "proposals.count=10", "min_epoch_images=0"]
+    options = ["--data", "work_dirs/demo/data", "--cfg-options", "min_epoch_images=0"]
     drawn = ["default_hooks.visualization.draw=True", "default_hooks.visualization.interval=1"]
     status, _, err = cli("train", demo_config, *options, *drawn)
     assert status == 0, err

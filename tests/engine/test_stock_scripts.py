@@ -28,6 +28,7 @@ CONFIG = f"""
 _base_ = {config_path("demo/fast_rcnn_gbd.py")!r}
 proposals = dict(store='boxes.gbdp')
 model = dict(
+    backbone=dict(channels=(8, 8, 8, 8)),
     roi_head=dict(
         bbox_roi_extractor=dict(roi_layer=dict(output_size=3)),
         bbox_head=dict(roi_feat_size=3, block=dict(inner_channels=4))),

@@ -58,7 +58,7 @@ def test_autocast_gives_float32_predictions(device):
 
 
 @pytest.mark.skipif(digit_version(torch.__version__) < (2, 6), reason="older compilers break the graph")
-@pytest.mark.parametrize(("channels", "tail"), [(8, FC), (608, dict(type="BNInception", first="4e", last="4e"))])
+@pytest.mark.parametrize(("channels", "tail"), [(8, FC), (320, dict(type="BNInception", first="3c", last="3c"))])
 @pytest.mark.parametrize("training", [False, True])
 def test_it_compiles_whole_and_not_again_for_each_region_count(channels, tail, training, device):
     graphs = []

@@ -24,6 +24,7 @@ ON_DEMO_DATA = {
     "model.train_cfg.rcnn.sampler.num": 4,
     "model.test_cfg.rpn.max_per_img": 4,
     "train_cfg.max_epochs": 1,
+    **{f"{split}_dataloader.dataset.indices": 2 for split in ("train", "val")},
 }
 
 

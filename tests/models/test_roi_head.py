@@ -2,18 +2,18 @@ import pytest
 import torch
 from mmdet.registry import MODELS
 
-from mmdet_gbd import GBDError, config_path
+from mmdet_gbd import GBDError
 from mmdet_gbd.apis.config import load_config
 from mmdet_gbd.benchmark.baselines import plain_detector
 from mmdet_gbd.benchmark.workloads import random_batch
 from mmdet_gbd.models.roi_heads import screening
 from mmdet_gbd.models.score_average import score_proposals
-from tests.helpers import random_rois, relative_error
+from tests.helpers import DEMO, random_rois, relative_error
 
 
 @pytest.fixture
 def detector(device):
-    return MODELS.build(load_config(config_path("demo/fast_rcnn_gbd.py")).model).to(device)
+    return MODELS.build(load_config(DEMO).model).to(device)
 
 
 def losses_of(detector, batch):

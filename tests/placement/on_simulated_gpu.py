@@ -71,6 +71,8 @@ def one_step_config(name):
                 proposals["max_proposals"] = 6
     for sampler in find_steps(cfg.model, "RandomSampler"):
         sampler["num"] = 4
+    for tail in find_steps(cfg.model, "FCTail"):
+        tail["widths"] = [16] * len(tail["widths"])
     cfg.dump("tiny.py")
     return "tiny.py"
 

@@ -10,7 +10,6 @@ from graphlib import TopologicalSorter
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode, return_and_correct_aliasing
-from torch.utils._pytree import tree_leaves, tree_map_only
 
 aten = torch.ops.aten
 GPU = torch.device("cuda", 0)
@@ -60,8 +59,19 @@ class GpuTensor(torch.Tensor):
         return torch.nn.Parameter(twin, self.requires_grad) if isinstance(self, torch.nn.Parameter) else twin
 
 
+# An operator's arguments and results nest only in these ways, and PyTorch's general walk would double its time.
 def _tensors(tree):
-    return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, torch.Tensor)]
+    if isinstance(tree, (list, tuple, dict)):
+        return [leaf for branch in (tree.values() if isinstance(tree, dict) else tree) for leaf in _tensors(branch)]
+    return [tree] if isinstance(tree, torch.Tensor) else []
+
+
+def _map(kind, function, tree):
+    if isinstance(tree, (list, tuple)):
+        return type(tree)([_map(kind, function, branch) for branch in tree])
+    if isinstance(tree, dict):
+        return {key: _map(kind, function, branch) for key, branch in tree.items()}
+    return function(tree) if isinstance(tree, kind) else tree
 
 
 def _check_one_device(operator, args, kwargs):
@@ -86,8 +96,8 @@ def _compute(operator, args, kwargs):
     if kind in _PRODUCTS and (dtype := args[0].dtype) in _HALF:
         if any(tensor.dtype != dtype for tensor in _tensors(args)):
             raise RuntimeError(f"{operator} got {[tensor.dtype for tensor in _tensors(args)]}")
-        result = operator(*tree_map_only(torch.Tensor, torch.Tensor.float, args), **kwargs)
-        return tree_map_only(torch.Tensor, lambda tensor: tensor.to(dtype), result)
+        result = operator(*_map(torch.Tensor, torch.Tensor.float, args), **kwargs)
+        return _map(torch.Tensor, lambda tensor: tensor.to(dtype), result)
     return operator(*args, **kwargs)
 
 
@@ -99,7 +109,7 @@ def _dispatch(operator, args, kwargs):
         return operator(*args, **kwargs)
     if from_gpu:
         _check_one_device(operator, args, kwargs)
-    cpu_args, cpu_kwargs = tree_map_only(GpuTensor, lambda tensor: tensor.on_cpu, (args, kwargs))
+    cpu_args, cpu_kwargs = _map(GpuTensor, lambda tensor: tensor.on_cpu, (args, kwargs))
     if kwargs.get("device"):
         cpu_kwargs["device"] = torch.device("cpu")
     result = _compute(operator, cpu_args, cpu_kwargs)
@@ -110,7 +120,7 @@ def _dispatch(operator, args, kwargs):
     def place(tensor):
         return written[id(tensor)] if id(tensor) in written else GpuTensor(tensor) if to_gpu else tensor
 
-    return tree_map_only(torch.Tensor, place, result)
+    return _map(torch.Tensor, place, result)
 
 
 class _Everywhere(TorchDispatchMode):

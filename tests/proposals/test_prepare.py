@@ -130,14 +130,14 @@ def test_a_config_without_proposals_is_left_alone(cfg, tmp_path):
     assert cfg.to_dict() == before and not (tmp_path / "cache").exists()
 
 
-def test_spawned_workers_are_not_sent_the_stores(cfg, images, tmp_path, monkeypatch):
+def test_spawned_workers_are_not_sent_the_stores(cfg, images, tmp_path, monkeypatch, warm):
     write_store(tmp_path / "large.gbdp", {__file__: np.tile(np.float32([0, 0, 9, 9]), (100_000, 1))})
     cfg.proposals = dict(store=str(tmp_path / "large.gbdp"), method="selective_search")
     sent = []
 
     def spawning(*args, **kwargs):
         sent.append(len(pickle.dumps((args, kwargs["collate_fn"]))))
-        return DataLoader(*args, **kwargs | dict(num_workers=1, multiprocessing_context="spawn"))
+        return DataLoader(*args, **kwargs | dict(num_workers=1, multiprocessing_context=warm))  # Pickles too
 
     monkeypatch.setattr(source, "DataLoader", spawning)
     prepare_proposals(cfg, ["train"])

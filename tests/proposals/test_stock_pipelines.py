@@ -22,6 +22,7 @@ model = dict(
 train_cfg = dict(max_epochs=1)
 default_hooks = dict(logger=dict(interval=1))
 train_dataloader = val_dataloader = test_dataloader = dict(num_workers=0, persistent_workers=False)
+proposals = dict(count=20)
 """
 LOAD = [dict(type="LoadImageFromFile"), dict(type="LoadProposals", num_max_proposals=1), dict(type="LoadAnnotations")]
 MOVES = dict(
