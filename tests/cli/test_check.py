@@ -58,7 +58,7 @@ def test_the_manuals_train_test_and_detect(cli, real_data, tmp_path, monkeypatch
     monkeypatch.chdir(tmp_path)
     short = ["--cfg-options", "model.backbone.init_cfg=None", "min_epoch_images=0", "model.test_cfg.rpn.max_per_img=9"]
     short += [f"{split}_dataloader.dataset.indices=1" for split in ("train", "val", "test")]
-    short += ["model.train_cfg.rcnn.sampler.num=8"]
+    short += ["model.backbone.channels=8,8,8,8", "model.neck.in_channels=8,8", "model.train_cfg.rcnn.sampler.num=8"]
     lines = re.findall(r"^mmdet-gbd ((?:train|test|detect) .*)", PAGE, re.MULTILINE)
     runs = [cli(*shlex.split(line), *short) for line in lines]
     assert [status for status, _, _ in runs] == [0, 0, 0], runs[-1][2]

@@ -119,10 +119,7 @@ def test_a_frozen_neck_and_rpn_are_cached_too_and_change_nothing(demo_config, mo
         **{f"{split}_dataloader.dataset.pipeline.{at}.scale": (96, 96) for split, at in (("train", 2), ("test", 1))},
         **{key: None for key in ("val_cfg", "val_dataloader", "val_evaluator")},
         "optim_wrapper.optimizer": {"_delete_": True, "type": "SGD", "lr": 0.1},
-        "model.backbone.channels": (8, 8, 16, 32),
-        "model.neck.in_channels": [16, 32],
         "model.roi_head.bbox_head.block.inner_channels": 8,
-        "model.roi_head.bbox_head.tail.widths": (32, 32),
         "train_dataloader.dataset.pipeline.3.prob": 0.0,
         "model.train_cfg.rpn.sampler.type": "PseudoSampler",  # Sampling for the RPN's loss would draw random numbers.
         "min_epoch_images": 0,
