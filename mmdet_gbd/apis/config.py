@@ -8,7 +8,7 @@ from typing import Any
 from mmengine.config import Config, DictAction
 
 from mmdet_gbd import GBDError, register_all
-from mmdet_gbd.compat.config_files import LiteralConfig, read_config
+from mmdet_gbd.compat.config_files import LiteralConfig, note_overrides, read_config
 from mmdet_gbd.datasets import apply_data
 from mmdet_gbd.engine.option_keys import check_option_keys
 from mmdet_gbd.proposals import apply_source
@@ -40,6 +40,7 @@ def load_config(
     # `data` chooses how many metrics there are, and so which keys they have.
     checked = {key: value for key, value in (options or {}).items() if data is None or "_evaluator" not in key}
     check_option_keys(cfg, checked)
+    note_overrides(cfg, options or {})
     if data is None:
         cfg.merge_from_dict(dict(options or {}))
     else:

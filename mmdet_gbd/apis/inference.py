@@ -23,9 +23,12 @@ class Detector(Predictor):
         device: such as `'cpu'` or `'cuda:1'`. By default a GPU, if there is one.
         amp: mixed precision, where the device has any.
         options: config overrides by dotted key.
+        tile: the side of the overlapping tiles that a larger picture is cut into, in its own pixels. True takes the
+            model's own size, and 0 or False no tiles. By default, as the model was trained.
 
     Attributes:
         classes: the class names, in the order of their labels.
+        tile: the side of the tiles, or 0.
         model: the MMDetection model, which `inference_detector` accepts.
     """
 
@@ -36,6 +39,7 @@ class Detector(Predictor):
         device: str | None = None,
         amp: bool = False,
         options: Mapping[str, Any] | None = None,
+        tile: int | None = None,
     ) -> None:
         chosen_device = choose_device(device)
         precision = choose_precision(chosen_device, amp)
@@ -43,4 +47,4 @@ class Detector(Predictor):
             raise GBDError(f"{weights}: name the config that it was trained with too.")
         cfg = load_config(DEFAULT_DETECTOR if config is None else config, options)
         model = load_model(cfg, default_weights(cfg.filename) if weights is None else weights)
-        super().__init__(model, chosen_device, precision)
+        super().__init__(model, chosen_device, precision, tile)

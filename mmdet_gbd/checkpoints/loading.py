@@ -15,6 +15,7 @@ from mmdet_gbd.checkpoints.recorded_proposals import propose_as_in_training
 from mmdet_gbd.checkpoints.verification import verify_checkpoint, verify_classes
 from mmdet_gbd.datasets.base import class_names
 from mmdet_gbd.datasets.configs import class_counts, config_classes
+from mmdet_gbd.datasets.fitted import recall_fitted
 from mmdet_gbd.errors import GBDError
 from mmdet_gbd.models.low_rank import use_factors
 from mmdet_gbd.models.precision import keep_geometry_in_float32
@@ -38,7 +39,7 @@ def build_model(cfg: Config, checkpoint: Mapping[str, Any], name: str) -> Any:
 
 
 def load_model(cfg: Config, weights: str | Path) -> Any:
-    """Read a checkpoint, change `cfg` in place to its classes and proposals, and build the model.
+    """Read a checkpoint, change `cfg` in place to its classes, proposals and fitted settings, and build the model.
 
     `cfg` comes from `load_config`. As from MMDetection's `init_detector`, the model has `cfg` and `dataset_meta`.
     """
@@ -52,6 +53,7 @@ def load_model(cfg: Config, weights: str | Path) -> Any:
     for _, head in class_counts(cfg.model):
         head["num_classes"] = len(classes)
     propose_as_in_training(cfg, meta, name)
+    recall_fitted(cfg, meta, name)
     model = build_model(cfg, checkpoint, name)
     model.cfg, model.dataset_meta = cfg, {"classes": classes}
     return model

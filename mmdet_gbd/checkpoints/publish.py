@@ -7,6 +7,7 @@ from mmengine.config import Config
 from mmdet_gbd.checkpoints.loading import load_model
 from mmdet_gbd.checkpoints.published import write_published
 from mmdet_gbd.checkpoints.trained import check_destination, read_trained
+from mmdet_gbd.datasets.fitted import fitted_in
 from mmdet_gbd.errors import GBDError
 from mmdet_gbd.models import TimmBackbone
 
@@ -19,4 +20,5 @@ def publish(cfg: Config, checkpoint: str, out: str | Path) -> None:
         raise GBDError(f"{checkpoint}: made by `svd`, whose factors would be lost. Publish the original checkpoint.")
     model = load_model(cfg, checkpoint)
     backbone = model.backbone.hub_name if isinstance(model.backbone, TimmBackbone) else None
-    write_published(content["state_dict"], model.dataset_meta["classes"], backbone, Path(out))
+    fitted = fitted_in(content.get("meta"), checkpoint)
+    write_published(content["state_dict"], model.dataset_meta["classes"], backbone, Path(out), fitted)

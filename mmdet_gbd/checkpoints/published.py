@@ -3,6 +3,9 @@
 The file's metadata has one entry, `mmdet_gbd`, whose JSON holds `format` (1), `classes`, and `borrowed`: null, or the
 timm model's `name`, the `keys` taken from its file, the `prefix` that they get, and a `digest` of their values. Its own
 `digest`, where there is one, is that of the stored tensors in the order of their names.
+
+Format 2 adds `fitted`, the numbers that `fit_to_data` chose. Only a file that has them is of that format, so that
+earlier releases refuse it, and go on reading the others.
 """
 
 import json
@@ -15,11 +18,12 @@ import torch
 import xxhash
 from torch import Tensor
 
+from mmdet_gbd.datasets.fitted import FITTED, Fitted
 from mmdet_gbd.errors import GBDError
 from mmdet_gbd.models.backbones.timm_files import backbone_file
 from mmdet_gbd.outputs import write_output
 
-_FORMAT = 1
+_PLAIN_FORMAT, _FITTED_FORMAT = 1, 2
 _ENTRY = "mmdet_gbd"
 
 
@@ -46,13 +50,16 @@ def read_safetensors(path: Path) -> dict[str, Any]:
     if entry is None:
         return weights
     about = json.loads(entry)
-    if about["format"] != _FORMAT:
-        raise GBDError(f"{path}: its format is {about['format']}, and this version reads {_FORMAT}. Upgrade mmdet-gbd.")
+    if about["format"] not in (_PLAIN_FORMAT, _FITTED_FORMAT):
+        raise GBDError(f"{path}: its format is {about['format']}, and this version reads 1 and 2. Upgrade mmdet-gbd.")
     if "digest" in about and about["digest"] != _digest(weights, sorted(weights)):
         raise ValueError("the weights do not match their digest")
     weights = {key: value.float() if value.dtype == torch.float16 else value for key, value in weights.items()}
     weights |= _borrow(about["borrowed"]) if about["borrowed"] else {}
-    return {"meta": {"dataset_meta": {"classes": tuple(about["classes"])}}, "state_dict": weights}
+    meta: dict[str, Any] = {"dataset_meta": {"classes": tuple(about["classes"])}}
+    if about["format"] == _FITTED_FORMAT:
+        meta[FITTED] = Fitted.parse(about.get(FITTED), str(path))._asdict()
+    return {"meta": meta, "state_dict": weights}
 
 
 def _what_to_borrow(weights: Mapping[str, Tensor], name: str) -> dict[str, Any] | None:
@@ -71,13 +78,20 @@ def _in_float16(value: Tensor) -> Tensor:
     return value.half() if value.is_floating_point() and value.dim() > 1 and value.half().isfinite().all() else value
 
 
-def write_published(weights: Mapping[str, Tensor], classes: Sequence[str], backbone: str | None, out: Path) -> None:
+def write_published(
+    weights: Mapping[str, Tensor], classes: Sequence[str], backbone: str | None, out: Path, fitted: Fitted | None = None
+) -> None:
     """Write `weights`, leaving out those that equal the timm model `backbone`'s."""
     borrowed = _what_to_borrow(weights, backbone) if backbone else None
     omitted = {borrowed["prefix"] + key for key in borrowed["keys"]} if borrowed else set()
     own = {key: _in_float16(value).contiguous() for key, value in weights.items() if key not in omitted}
-    about = json.dumps(
-        {"format": _FORMAT, "classes": list(classes), "borrowed": borrowed, "digest": _digest(own, sorted(own))}
-    )
+    about = {
+        "format": _PLAIN_FORMAT,
+        "classes": list(classes),
+        "borrowed": borrowed,
+        "digest": _digest(own, sorted(own)),
+    }
+    if fitted:
+        about |= {"format": _FITTED_FORMAT, FITTED: fitted._asdict()}
     with write_output(out) as scratch:
-        scratch.write_bytes(safetensors.torch.save(own, {_ENTRY: about}))
+        scratch.write_bytes(safetensors.torch.save(own, {_ENTRY: json.dumps(about)}))

@@ -20,10 +20,10 @@ def add_model_arguments(parser: argparse.ArgumentParser, on_any_device: bool = T
         parser.set_defaults(device="cpu", amp=False)
 
 
-def detector_from(args: argparse.Namespace) -> "Detector":
+def detector_from(args: argparse.Namespace, tile: int | None = None) -> "Detector":
     from mmdet_gbd.apis.config import parse_options
     from mmdet_gbd.apis.inference import Detector
     from mmdet_gbd.ops.runtime import keep_freed_memory
 
     keep_freed_memory()
-    return Detector(args.config, args.weights, args.device, args.amp, parse_options(args.cfg_options))
+    return Detector(args.config, args.weights, args.device, args.amp, parse_options(args.cfg_options), tile)

@@ -16,6 +16,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     with redirect_stdout(sys.stderr):  # MMEngine logs to standard output, and a config may print.
         from mmdet_gbd.datasets import check_config
+        from mmdet_gbd.datasets.fitting import fit_to_data
 
-        report = check_config(config_from(args))
+        cfg = config_from(args)
+        for line in fit_to_data(cfg):
+            print(f"fit_to_data: {line}")
+        report = check_config(cfg)
     print(json.dumps(report.as_json()) if args.json else report.table())

@@ -15,13 +15,22 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="for predictions.json and the drawings (default: the next of detections/1, 2, ...)",
     )
     parser.add_argument("--score-thr", type=float, default=0.3, metavar="T", help="lowest score kept (default: 0.3)")
+    parser.add_argument(
+        "--tile",
+        nargs="?",
+        type=int,
+        const=True,
+        metavar="SIZE",
+        help="find small objects in overlapping tiles of SIZE pixels, or of the model's own size; 0 for no tiles "
+        "(default: as the model was trained)",
+    )
     parser.add_argument("--no-draw", dest="draw", action="store_false", help="write only predictions.json")
 
 
 def run(args: argparse.Namespace) -> int:
     from mmdet_gbd.apis.detect import detect_files
 
-    detector = detector_from(args)
+    detector = detector_from(args, args.tile)
     usual = signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that `kill` finishes the video too.
     try:
         outcome = detect_files(detector, args.inputs, args.out_dir, args.score_thr, args.draw)

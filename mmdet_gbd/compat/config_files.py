@@ -5,8 +5,9 @@ import copy
 import linecache
 import re
 import traceback
+from collections.abc import Mapping
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
 import mmengine
 from mmengine.config import Config
@@ -55,6 +56,15 @@ class LiteralConfig(Config):
             return _escaped(text)
         Path(file).write_text(_escaped(text), encoding="utf-8")
         return None
+
+
+def note_overrides(cfg: Config, options: Mapping[str, Any]) -> None:
+    """Remember what the user set by dotted key, so that it wins over later choices. Copies keep it; dumps do not."""
+    object.__setattr__(cfg, "_overrides", {**overrides_of(cfg), **options})
+
+
+def overrides_of(cfg: Config) -> dict[str, Any]:
+    return vars(cfg).get("_overrides", {})
 
 
 def _escaped(text: str) -> str:

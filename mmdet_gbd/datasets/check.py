@@ -26,6 +26,7 @@ from mmdet_gbd.datasets.configs import (
     type_name,
 )
 from mmdet_gbd.datasets.copies import Shot, trained_on
+from mmdet_gbd.datasets.object_sizes import size_notes
 from mmdet_gbd.datasets.records import clean_name, forget_parsed, without_gc
 from mmdet_gbd.datasets.report import Report, SplitReport, abridged
 from mmdet_gbd.errors import GBDError
@@ -58,7 +59,7 @@ def check_config(cfg: Mapping, splits: Sequence[str] = SPLITS) -> Report:
             _check_masks(leaf, infos)
             if not leaf.get("backend_args"):
                 shots[split] += check_pictures(infos, dataset, leaf)
-            report.notes += _name_faults(split, getattr(dataset, "faults", []))
+            report.notes += _name_faults(split, getattr(dataset, "faults", [])) + size_notes(cfg, split, infos)
         if split == "train" and counts.ignored and not counts.boxes:
             raise GBDError(
                 f"{dataset.ann_file or dataset.data_root}: all {counts.ignored} objects are marked iscrowd, ignore or "

@@ -11,6 +11,7 @@ from typing import Any
 from mmengine.config import Config, ConfigDict
 
 from mmdet_gbd.datasets.configs import SPLITS, class_counts, config_classes, leaf_datasets, metrics_of, type_name
+from mmdet_gbd.datasets.fitted import FITTED
 from mmdet_gbd.datasets.layouts import find_sources
 from mmdet_gbd.datasets.records import clean_name, without_gc
 from mmdet_gbd.datasets.report import abridged
@@ -38,6 +39,7 @@ def apply_data(cfg: Config, folder: str | Path, options: Mapping[str, Any] | Non
     for _, head in class_counts(cfg.get("model")):
         head["num_classes"] = len(classes)
 
+    cfg.pop(FITTED, None)  # A saved config's entry is for the folder that it was trained on.
     first: Mapping = next(leaf_datasets(cfg, "train"), {})
     sources, train_images = assign_splits(found, classes, _kept_settings(first).get("filter_cfg"), _log)
     for split in SPLITS:

@@ -96,6 +96,11 @@ def export_onnx(detector: Predictor, path: str | Path) -> tuple[float, float]:
     if detector.device.type != "cpu":
         raise GBDError(f"export traces on the CPU, and the Detector is on {detector.device}. Give it device='cpu'.")
     name = detector.model.cfg.filename
+    if detector.tile:
+        raise GBDError(
+            f"{name}: this model runs in tiles of {detector.tile} pixels, which the exported file would not do. To cut "
+            "and merge the tiles yourself, export it with --cfg-options fit_to_data.tile=0"
+        )
     reference = _Graph(detector.model).eval()
     graph = copy.deepcopy(reference)
     if type(graph.head.bbox_roi_extractor) is SingleRoIExtractor:

@@ -8,6 +8,7 @@ from mmengine.hooks import Hook
 from mmengine.runner import Runner
 
 from mmdet_gbd.checkpoints.verification import verify_checkpoint
+from mmdet_gbd.datasets.fitted import FITTED, fitted_in, tile_size
 from mmdet_gbd.engine.ranks import bare_model
 from mmdet_gbd.models.low_rank import use_factors
 
@@ -31,9 +32,11 @@ class LowRankHook(Hook):
         use_factors(bare_model(runner), checkpoint, runner.cfg.load_from)
 
 
-class RecordProposalsHook(Hook):
-    """Stores the config's `proposals` entry in each checkpoint, so that inference can make proposals the same way."""
+class RecordSettingsHook(Hook):
+    """Stores the config's `proposals` and `fitted` entries in each checkpoint, for inference to follow."""
 
     def before_save_checkpoint(self, runner: Runner, checkpoint: dict[str, Any]) -> None:
         # JSON turns config dictionaries and paths into plain data, which any loader takes.
         checkpoint["meta"]["proposals"] = json.loads(json.dumps(runner.cfg.get("proposals") or {}, default=str))
+        if fitted := fitted_in(runner.cfg, runner.cfg.filename):
+            checkpoint["meta"][FITTED] = fitted._replace(tile=tile_size(runner.cfg))._asdict()

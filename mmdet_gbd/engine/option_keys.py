@@ -32,7 +32,8 @@ _PROPOSING = "nms nms_pre max_per_img min_bbox_size"
 _SETTINGS = {
     "": "proposals device tta tta_model tta_pipeline min_epoch_images custom_imports runner_type model_wrapper_cfg "
     "sync_bn find_unused_parameters detect_anomalous_params compile activation_checkpointing efficient_conv_bn_eval "
-    "gpu_ids",
+    "gpu_ids fit_to_data",
+    "fit_to_data": "min_object max_zoom tile",
     "train_cfg": "by_epoch",
     "train_dataloader": "num_batch_per_epoch",
     "optim_wrapper": "constructor paramwise_cfg clip_grad accumulative_counts",

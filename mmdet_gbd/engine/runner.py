@@ -1,5 +1,6 @@
 """The runner that our configs name, so that MMDetection's scripts and our commands give the same run."""
 
+import copy
 import sys
 import uuid
 from collections.abc import Iterator, Sequence
@@ -22,8 +23,9 @@ from torch import nn
 from mmdet_gbd.checkpoints.reading import require_checkpoint
 from mmdet_gbd.compat.cpu import default_device
 from mmdet_gbd.datasets.configs import config_classes
+from mmdet_gbd.datasets.fitted import tile_size
 from mmdet_gbd.engine.channels import explaining_channels
-from mmdet_gbd.engine.checkpoint_hooks import LowRankHook, RecordProposalsHook, VerifyCheckpointHook
+from mmdet_gbd.engine.checkpoint_hooks import LowRankHook, RecordSettingsHook, VerifyCheckpointHook
 from mmdet_gbd.engine.class_rows import ClassRowsHook
 from mmdet_gbd.engine.devices import choose_device
 from mmdet_gbd.engine.finite_loss import FiniteLossHook
@@ -31,13 +33,15 @@ from mmdet_gbd.engine.logs import RunLog, new_log_folder, reporting_full_disk
 from mmdet_gbd.engine.opening import announce
 from mmdet_gbd.engine.precision import fit_optim_wrapper, precision_of
 from mmdet_gbd.engine.predictions import protect_predictions
-from mmdet_gbd.engine.preparation import prepare_data
+from mmdet_gbd.engine.preparation import fit_settings, prepare_data
 from mmdet_gbd.engine.ranks import bare_model, join_processes, on_first_rank
 from mmdet_gbd.engine.resume import ResumeHook, starting_point
 from mmdet_gbd.engine.run_config import run_config
 from mmdet_gbd.engine.run_folder import RunFolder, RunFolderHook
 from mmdet_gbd.engine.shared_batch import share_batch
 from mmdet_gbd.engine.throughput import ThroughputHook
+from mmdet_gbd.engine.tiled_scoring import TilesHook, check_tiled_run, whole_picture_loader
+from mmdet_gbd.engine.tiled_training import tiled_train_loader
 from mmdet_gbd.engine.tta import MergeViewsHook, augment_test_data, wants_tta
 from mmdet_gbd.errors import GBDError, describe
 from mmdet_gbd.files import atomic_write, writing
@@ -51,8 +55,8 @@ class GBDRunner(Runner):
     """MMEngine's runner with the data check, proposals, the device's precision, and a safe work folder.
 
     Build it with `from_cfg`. It does not know then whether it will train or test, so a split's data is checked and
-    given its proposals when that split is first needed. Besides MMEngine's entries it reads `proposals`, `tta`, and
-    `device`: such as `"cpu"` or `"cuda:1"`, and by default a GPU if there is one.
+    given its proposals when that split is first needed. Besides MMEngine's entries it reads `proposals`, `tta`,
+    `fit_to_data`, and `device`: such as `"cpu"` or `"cuda:1"`, and by default a GPU if there is one.
     """
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
@@ -87,8 +91,8 @@ class GBDRunner(Runner):
         folder = RunFolder(self.cfg)
         with self._running(), ExitStack() as reservation:
             on_first_rank(lambda: reservation.enter_context(folder.reserved()))
-            self._prepare("train")
             self._start_from(*starting_point(self.cfg))
+            self._prepare("train")
             classes = config_classes(self.cfg, "train")
             loading = VerifyCheckpointHook(classes) if self.cfg.resume else ClassRowsHook(classes)
             hooks = [loading, FiniteLossHook(), ResumeHook(), RunFolderHook(folder), *share_batch(self)]
@@ -147,6 +151,9 @@ class GBDRunner(Runner):
             if not self._precisions:
                 announce(self.cfg, self.device, precision, training=split == "train")
                 self._log.write_held()
+                self._fit_settings(training=split == "train")
+            if tiled := tile_size(self.cfg):
+                check_tiled_run(self.cfg, split)
             if split == "train":
                 fit_optim_wrapper(self.optim_wrapper, self.device, precision)
             elif split == "test" and wants_tta(self.cfg):
@@ -154,8 +161,21 @@ class GBDRunner(Runner):
                 self._test_dataloader = self.cfg.test_dataloader
             also = ["val"] if split == "train" and self._val_loop is not None else []
             prepare_data(self.cfg, [split, *also], self.logger)
+            for one in [split, *also] if tiled else ():
+                loader = tiled_train_loader(self.cfg) if one == "train" else whole_picture_loader(self.cfg, one)
+                setattr(self, f"_{one}_dataloader", loader)
         self._precisions |= {split: precision} | {one: precision_of(self.cfg, one, self.device) for one in also}
         return precision
+
+    def _fit_settings(self, training: bool) -> None:
+        """The constructor has built the model before it could know whose settings apply, so it may be built again."""
+        cfg, built = self.cfg, copy.deepcopy(self.cfg.get("model"))
+        continued = self._load_from if not training or self._resume is True else None
+        fit_settings(cfg, continued, training, self.logger)
+        if cfg.get("model") != built:
+            self.model = self.wrap_model(cfg.get("model_wrapper_cfg"), self.build_model(cfg.model))
+        if tile_size(cfg):
+            self.register_hook(TilesHook())
 
     def build_train_loop(self, loop: BaseLoop | dict) -> BaseLoop:
         self._prepare("train")
@@ -216,7 +236,7 @@ class GBDRunner(Runner):
 
     def register_hooks(self, *args: Any, **kwargs: Any) -> None:
         super().register_hooks(*args, **kwargs)
-        self.register_hook(RecordProposalsHook())
+        self.register_hook(RecordSettingsHook())
 
 
 def build_runner(cfg: Config) -> Runner:

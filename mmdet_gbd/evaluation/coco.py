@@ -15,6 +15,7 @@ from mmdet_gbd.datasets.base import class_names
 from mmdet_gbd.datasets.coco import CocoFile, id_key, read_coco
 from mmdet_gbd.datasets.records import Box, ImageRecord, clean_name, why_unusable
 from mmdet_gbd.errors import GBDError
+from mmdet_gbd.evaluation.crowds import deal
 
 
 @METRICS.register_module()
@@ -23,11 +24,16 @@ class GBDCocoMetric(CocoMetric):
 
     pycocotools miscounts an annotation whose id is 0, and breaks ties in the order of the ids. So it gets everything
     numbered afresh, while the files written under `outfile_prefix` keep the annotation file's own ids.
+
+    Args:
+        every_detection: score all of a picture's detections, where COCO's rule takes the best 100 of each class. The
+            `proposal` metrics, which are about such budgets, switch it off.
     """
 
-    def __init__(self, ann_file: str | None = None, *args: Any, **kwargs: Any) -> None:
+    def __init__(self, ann_file: str | None = None, *args: Any, every_detection: bool = False, **kwargs: Any) -> None:
         super().__init__(None, *args, **kwargs)
         self.ann_file = ann_file
+        self.every_detection = every_detection and set(self.metrics) <= {"bbox", "segm"}
         if ann_file:
             self._coco_api = COCO()  # Tells `process` that the samples need not carry the ground truth.
 
@@ -51,6 +57,10 @@ class GBDCocoMetric(CocoMetric):
                 )
             pairs.append((record._replace(width=sample["width"], height=sample["height"]), prediction))
         pairs.sort(key=lambda pair: pair[0].file)
+        if self.every_detection:
+            # Masks can overlap more than their boxes do.
+            min_iou = float(np.min(self.iou_thrs)) / (4 if "segm" in self.metrics else 1)
+            pairs = [part for pair in pairs for part in deal(*pair, min_iou)]
 
         scorer._coco_api = self._ground_truth([record for record, _ in pairs], classes)
         scorer.cat_ids, scorer.img_ids, scorer.outfile_prefix = list(range(len(classes))), list(range(len(pairs))), None

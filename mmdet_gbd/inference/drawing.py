@@ -12,6 +12,7 @@ from matplotlib import font_manager
 from PIL import Image, ImageDraw, ImageFont
 
 from mmdet_gbd.inference.results import Detections
+from mmdet_gbd.tiling import PatchMasks
 
 Colour = tuple[int, ...]
 
@@ -24,7 +25,8 @@ def draw_detections(pixels: np.ndarray, found: Detections) -> np.ndarray:
     corners = found.boxes.round().astype(int).tolist()
     for row in reversed(range(len(found))):  # The best ends up on top.
         if found.masks is not None:
-            canvas[found.masks[row]] = canvas[found.masks[row]] // 2 + np.array(colours[row], np.uint8) // 2
+            place, mask = found.masks.patch(row) if isinstance(found.masks, PatchMasks) else (..., found.masks[row])
+            canvas[place][mask] = canvas[place][mask] // 2 + np.array(colours[row], np.uint8) // 2
         cv2.rectangle(canvas, corners[row][:2], corners[row][2:], colours[row], line)
     for row in reversed(range(len(found))):
         name, font = name_and_font(found.names[row], int(found.labels[row]))

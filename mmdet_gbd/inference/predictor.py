@@ -3,7 +3,6 @@
 R regions. Boxes are x1 y1 x2 y2 in the picture's own pixels.
 """
 
-import copy
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -14,10 +13,11 @@ from mmdet.structures import DetDataSample
 from mmdet.utils import get_test_pipeline_cfg
 from mmengine.config import Config
 from mmengine.dataset import Compose
-from mmengine.registry import DefaultScope
 from torch import Tensor
 
-from mmdet_gbd.datasets.configs import type_name
+from mmdet_gbd.datasets.fitted import input_size, is_tile_size, tile_size
+from mmdet_gbd.datasets.pipelines import steps_for_pixels
+from mmdet_gbd.engine.tiled_scoring import as_found
 from mmdet_gbd.errors import GBDError
 from mmdet_gbd.inference.box_scoring import clip_boxes, score_regions, unscreened_head
 from mmdet_gbd.inference.layer_hooks import recorded_inputs
@@ -27,19 +27,20 @@ from mmdet_gbd.ops.runtime import even_split
 from mmdet_gbd.proposals import AddProposals
 from mmdet_gbd.proposals.boxes import ranked_boxes
 from mmdet_gbd.proposals.tracking import ORIGINAL_IMAGE
+from mmdet_gbd.tiling import MAX_ASPECT, MIN_TILE, Found, detect_in_tiles
 
 DEFAULT_SCORE_THR = 0.3
-_MAX_ASPECT = 200
 _REGIONS_AT_ONCE = 2000  # Bounds the memory: MMDetection's own heads pool all their regions at once.
 
 
 class Predictor:
     """Runs `model`, which has `cfg` and `dataset_meta` as `load_model` gives them, on `device` in `precision`."""
 
-    def __init__(self, model: Any, device: torch.device, precision: torch.dtype) -> None:
+    def __init__(self, model: Any, device: torch.device, precision: torch.dtype, tile: int | None = None) -> None:
         self.model, self.device, self.precision = model.to(device), device, precision
         self.classes: tuple[str, ...] = model.dataset_meta["classes"]
         self._steps = _build_pipeline(model.cfg)
+        self.tile = _choose_tile(model.cfg, tile)
 
     def __call__(self, picture: PathOrPixels, score_thr: float = DEFAULT_SCORE_THR) -> Detections:
         """Detect the objects that score at least `score_thr`. A Fast R-CNN makes its proposals as in training."""
@@ -48,16 +49,22 @@ class Predictor:
     def detect(self, pixels: np.ndarray, score_thr: float, path: str | None) -> Detections:
         """The same for pixels that have been read. `path`, their file if they have one, finds stored proposals."""
         check_threshold(score_thr)
+        if self._needs_tiles(pixels):
+            size = input_size(self.model.cfg) or (self.tile, self.tile)
+            boxes, scores, labels, masks = detect_in_tiles(self._detect_once, pixels, self.tile, size, score_thr)
+        else:
+            boxes, scores, labels, masks = self._detect_once(pixels, score_thr, path)
+        return Detections(boxes, scores, labels, [self.classes[label] for label in labels], masks)
+
+    def _detect_once(self, pixels: np.ndarray, score_thr: float = 0, path: str | None = None) -> Found:
         with self.running():
-            image, sample = self.prepare(pixels, path)
+            image, sample = self.prepare(pixels, path, is_tile=True)
             found = self.model.predict(image, [sample])[0].pred_instances
             found = found[found.scores >= score_thr]
-            found = found[found.scores.argsort(descending=True, stable=True)]
-        labels = found.labels.cpu().numpy()
-        masks = found.masks.cpu().numpy() if "masks" in found else None
-        return Detections(
-            _to_numpy(found.bboxes), _to_numpy(found.scores), labels, [self.classes[n] for n in labels], masks
-        )
+            return as_found(found[found.scores.argsort(descending=True, stable=True)])
+
+    def _needs_tiles(self, pixels: np.ndarray) -> bool:
+        return 0 < self.tile < max(pixels.shape[:2])
 
     def score(self, picture: PathOrPixels, boxes: Any) -> RegionScores:
         """Score (R, 4) boxes, clipped to the picture. Every one gets the whole head: none is screened or suppressed."""
@@ -81,11 +88,18 @@ class Predictor:
         with torch.no_grad(), torch.autocast(self.device.type, self.precision) if mixed else ExitStack():
             yield
 
-    def prepare(self, pixels: np.ndarray, path: str | None, propose: bool = True) -> tuple[Tensor, DetDataSample]:
+    def prepare(
+        self, pixels: np.ndarray, path: str | None, propose: bool = True, is_tile: bool = False
+    ) -> tuple[Tensor, DetDataSample]:
         """Run the config's test pipeline. Gives the network's input (1, 3, H, W), and its data sample."""
-        if max(pixels.shape[:2]) > _MAX_ASPECT * min(pixels.shape[:2]):
+        if not is_tile and self._needs_tiles(pixels):
             raise GBDError(
-                f"{path or 'The picture'}: one side is over {_MAX_ASPECT} times the other, so resizing would leave "
+                f"{path or 'The picture'}: the model runs in tiles of {self.tile} pixels, and only detection merges "
+                "them. Pass a part of the picture that is no larger."
+            )
+        if max(pixels.shape[:2]) > MAX_ASPECT * min(pixels.shape[:2]):
+            raise GBDError(
+                f"{path or 'The picture'}: one side is over {MAX_ASPECT} times the other, so resizing would leave "
                 "nothing of it. Cut it into tiles."
             )
         load, *steps = self._steps
@@ -114,17 +128,21 @@ def _build_pipeline(cfg: Config) -> list[Any]:
     """The test pipeline's steps, with a loader that takes pixels."""
     if not cfg.get("test_dataloader"):
         raise GBDError(f"{cfg.filename}: the config has no test_dataloader to take the test pipeline from.")
-    loader, *steps = copy.deepcopy(get_test_pipeline_cfg(cfg))
-    if not type_name(loader).startswith("LoadImageFrom") or not loader.get("color_type", "color").startswith("color"):
-        raise GBDError(f"{cfg.filename}: the test pipeline must start by loading a colour picture, not with {loader}.")
-    if "LoadProposals" in map(type_name, steps):
+    return steps_for_pixels(get_test_pipeline_cfg(cfg), cfg)
+
+
+def _choose_tile(cfg: Config, tile: int | None) -> int:
+    if tile is None:
+        return tile_size(cfg)
+    if tile is True:
+        if not (size := input_size(cfg)):
+            raise GBDError(f"{cfg.filename}: the test pipeline has no Resize to take a tile's size from. Give a size.")
+        return tile_size(cfg) or min(size)
+    if tile is not False and not is_tile_size(tile):
         raise GBDError(
-            f"{cfg.filename}: LoadProposals serves only the pictures of a proposal_file. Remove it and "
-            "ProposalBroadcaster's wrapping, and put AddProposals last before PackDetInputs."
+            f"Expected a tile's side of {MIN_TILE} to 100,000 whole pixels, or 0 for no tiles, got {tile!r}."
         )
-    loader = {"type": "mmdet.LoadImageFromNDArray", "to_float32": loader.get("to_float32", False)}
-    with DefaultScope.overwrite_default_scope(cfg.get("default_scope") or "mmdet"):
-        return Compose([loader, *(step for step in steps if not type_name(step).endswith("Annotations"))]).transforms
+    return int(tile)
 
 
 def _checked_boxes(boxes: Any) -> np.ndarray:

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from mmdet_gbd.tiling import PatchMasks
+
 
 @dataclass(frozen=True)
 class Detections:
@@ -17,7 +19,7 @@ class Detections:
     scores: np.ndarray  # (D,)
     labels: np.ndarray  # (D,)
     names: list[str]
-    masks: np.ndarray | None = None  # (D, H, W), from a model with a mask head
+    masks: np.ndarray | PatchMasks | None = None  # (D, H, W), from a model with a mask head
 
     def __len__(self) -> int:
         return len(self.scores)

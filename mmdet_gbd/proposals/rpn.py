@@ -16,6 +16,7 @@ from mmengine.registry import DefaultScope
 from mmdet_gbd.checkpoints.loading import build_model
 from mmdet_gbd.checkpoints.reading import read_checkpoint
 from mmdet_gbd.compat.config_files import read_config
+from mmdet_gbd.datasets.fitted import fitted_in
 from mmdet_gbd.errors import GBDError
 from mmdet_gbd.models.state_dicts import weights_of
 from mmdet_gbd.proposals.store import file_key
@@ -41,13 +42,20 @@ class RPNGenerator:
         steps = [dict(step) for step in pipeline[1:] if not str(step["type"]).endswith("LoadAnnotations")]
         self._steps = [{"type": "mmdet.LoadImageFromNDArray"}, *steps]
         self._checkpoint = os.path.expanduser(checkpoint)
+        self._fitted = fitted_in(cfg, config)
         self.identity = ["rpn", file_key(self._checkpoint), self._model, self._steps]
 
     @functools.cached_property
     def _network(self) -> tuple[TwoStageDetector, Compose]:
+        checkpoint = read_checkpoint(self._checkpoint)
+        if (fitted := fitted_in(checkpoint.get("meta"), self._checkpoint)) and (fitted.tile or fitted != self._fitted):
+            raise GBDError(
+                f"{self._checkpoint}: trained with fit_to_data. Its RPN gives proposals only under the config that was "
+                "saved in its work folder, and only if it uses no tiles."
+            )
         weights = {
             re.sub(r"^bbox_head\.", "rpn_head.", key): value  # MMDetection's `RPN` detector has the first name.
-            for key, value in weights_of(read_checkpoint(self._checkpoint)).items()
+            for key, value in weights_of(checkpoint).items()
             if not key.startswith("roi_head.")
         }
         cfg = Config({"model": self._model | {"type": "TwoStageDetector"}})

@@ -10,6 +10,7 @@ from mmengine.runner import Runner
 
 from mmdet_gbd.checkpoints.loading import load_for_classes
 from mmdet_gbd.datasets.configs import config_classes
+from mmdet_gbd.datasets.fitted import FITTED
 from mmdet_gbd.engine.ranks import bare_model
 from mmdet_gbd.models.score_average import ScoreAverage, require_box_detector
 
@@ -35,6 +36,7 @@ class AverageModelsHook(Hook):
 def _load_member(tested: Config, cfg: Config, checkpoint: str) -> Any:
     on_tested_data = copy.deepcopy(tested)
     on_tested_data.model = copy.deepcopy(cfg.get("model"))
+    on_tested_data.pop(FITTED, None)
     member = load_for_classes(on_tested_data, checkpoint, config_classes(tested, "test"))
     require_box_detector(member, cfg.filename)
     return member

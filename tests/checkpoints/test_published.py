@@ -87,8 +87,8 @@ def test_a_file_without_its_own_digest_opens(tmp_path):
 
 
 def test_a_later_format_is_refused(tmp_path):
-    safetensors.torch.save_file({}, tmp_path / "new.safetensors", {"mmdet_gbd": json.dumps({"format": 2})})
-    with pytest.raises(GBDError, match=r"new\.safetensors: its format is 2"):
+    safetensors.torch.save_file({}, tmp_path / "new.safetensors", {"mmdet_gbd": json.dumps({"format": 3})})
+    with pytest.raises(GBDError, match=r"new\.safetensors: its format is 3"):
         read_checkpoint(tmp_path / "new.safetensors")
 
 

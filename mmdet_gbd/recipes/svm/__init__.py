@@ -16,6 +16,7 @@ from torch import Tensor, nn
 from mmdet_gbd.checkpoints.loading import load_for_classes
 from mmdet_gbd.checkpoints.trained import check_destination, read_trained, write_trained
 from mmdet_gbd.datasets import check_config
+from mmdet_gbd.datasets.fitted import tile_size
 from mmdet_gbd.errors import GBDError
 from mmdet_gbd.models import GBDRoIHead
 from mmdet_gbd.proposals.source import Settings
@@ -44,6 +45,8 @@ def refit(cfg: Config, checkpoint: str, out: str | Path, images: int = 2000, cos
     classes = check_config(cfg, ("train",)).classes
     cfg = copy.deepcopy(cfg)
     model = load_for_classes(cfg, checkpoint, classes)
+    if tile_size(cfg):
+        raise GBDError(f"{checkpoint}: trained on tiles, and svm fits on whole pictures only.")
     head = _last_stage(model, cfg.filename)
     regions = collect_regions(cfg, model, images)
     cls_rows, reg_rows = _rows(head.fc_cls), _rows(head.fc_reg).reshape(len(classes), 4, -1)
