@@ -21,7 +21,7 @@ MAX_ASPECT = 200  # Resizing leaves nothing of a thinner picture.
 _OVERLAP = 1 / 4
 _GROWTH = 3
 _EDGE = 0.015  # A box that comes within this share of a tile's side from its edge counts as cut.
-_SAME_IOU = 0.5
+_SAME_IOU = 0.4  # As low as detectors' own NMS goes
 _MOSTLY = 0.8
 
 

@@ -9,7 +9,7 @@ from mmengine.config import Config
 from mmdet_gbd.datasets.fitted import input_size, tile_size
 from mmdet_gbd.tiling import areas, resize_factor
 
-_FEW_PIXELS = 8
+_FEW_PIXELS = 10
 _ENOUGH_OF_A_CLASS = 20
 
 
@@ -61,6 +61,6 @@ def size_notes(cfg: Mapping, split: str, infos: Sequence[Mapping]) -> list[str]:
             f"a picture has {objects.most:,} objects, and the model reports at most {limit:,} (max_per_img)"
         )
     remedy = "Training a Faster R-CNN on such pictures with --cfg-options fit_to_data=True allows for that"
-    if split == "train" and cfg.get("fit_to_data"):
+    if split == "train" and cfg.get("fit_to_data") not in (None, False):
         remedy = "The limits in fit_to_data, or your overrides, allow no more"
     return [f"{split}: {problem}. {remedy}" for problem in problems]

@@ -14,7 +14,7 @@ _EMPTY_TILES = 0.25  # for each tile with an object
 def tile_infos(infos: Sequence[Mapping], size: int, input_size: Sequence[int]) -> list[dict]:
     """An entry for each tile that has an object, and for a few of each picture's others.
 
-    Sizes and boxes are those of what `Tile.cut` gives. `tile` is the entry's own, and `tiles` are all of its picture's.
+    Sizes and boxes are those of what `Tile.cut` gives. Each entry has its `Tile` under `tile`.
     """
     entries = []
     for info in infos:
@@ -28,7 +28,7 @@ def tile_infos(infos: Sequence[Mapping], size: int, input_size: Sequence[int]) -
             (full if (its_own & counted).any() else empty).append(tile)
         order = np.random.default_rng(len(instances) + int(boxes.sum()) % 2**32).permutation(len(empty))
         tiles = full + [empty[index] for index in order[: 1 + int(_EMPTY_TILES * len(full))]]
-        entries += [{**info, **_contents(tile, instances, boxes, input_size), "tiles": tiles} for tile in tiles]
+        entries += [{**info, **_contents(tile, instances, boxes, input_size)} for tile in tiles]
     return entries
 
 

@@ -49,6 +49,8 @@ from mmdet_gbd.models.assigners import slice_assigners
 from mmdet_gbd.models.precision import keep_geometry_in_float32
 from mmdet_gbd.ops.runtime import keep_freed_memory
 
+_BUILT_LATER = ("train_dataloader", "val_dataloader", "test_dataloader", "val_evaluator", "test_evaluator")
+
 
 @RUNNERS.register_module()  # MMEngine's own registry, because MMDetection's `tools/train.py` looks only there.
 class GBDRunner(Runner):
@@ -169,10 +171,14 @@ class GBDRunner(Runner):
 
     def _fit_settings(self, training: bool) -> None:
         """The constructor has built the model before it could know whose settings apply, so it may be built again."""
-        cfg, built = self.cfg, copy.deepcopy(self.cfg.get("model"))
+        cfg = self.cfg
+        before = copy.deepcopy({key: cfg.get(key) for key in ("model", *_BUILT_LATER)})
         continued = self._load_from if not training or self._resume is True else None
         fit_settings(cfg, continued, training, self.logger)
-        if cfg.get("model") != built:
+        for key in _BUILT_LATER:
+            if cfg.get(key) != before[key]:
+                setattr(self, f"_{key}", cfg[key])
+        if cfg.get("model") != before["model"]:
             self.model = self.wrap_model(cfg.get("model_wrapper_cfg"), self.build_model(cfg.model))
         if tile_size(cfg):
             self.register_hook(TilesHook())

@@ -22,6 +22,7 @@ from mmdet_gbd.engine.feature_cache.fingerprints import digest
 from mmdet_gbd.engine.feature_cache.store import FeatureStore
 from mmdet_gbd.errors import GBDError
 from mmdet_gbd.files import cache_dir
+from mmdet_gbd.tiling import Tile
 
 _CACHE_BYTES = 20 * 10**9
 
@@ -33,12 +34,13 @@ class LoadTile:
         self.size = tuple(size)
         self.upright = loader.get("color_type", "color") == "color"
         self.dtype = np.float32 if loader.get("to_float32") else np.uint8
+        self.tiles_of: dict[str, list[Tile]] = {}  # by the picture's path
         self._store = FeatureStore(cache_dir("tiles"), _CACHE_BYTES)
         self._full = False
 
     def __call__(self, results: dict) -> dict:
-        path, tile, tiles = results["img_path"], results["tile"], results.pop("tiles")
-        stat = os.stat(path)
+        path, tile = results["img_path"], results["tile"]
+        tiles, stat = self.tiles_of[path], os.stat(path)
         picture = [os.path.abspath(path), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns]
         settings = [*picture, self.size, self.upright, DECODER_REVISION]
         if stored := self._store.get(digest([settings, tile])):
@@ -65,10 +67,14 @@ class TileDataset(BaseDetDataset):
         self.pictures, self.tile, self.size = pictures, tile, size
         loader, *steps = pictures["pipeline"]
         metainfo = {**(pictures.get("metainfo") or {}), "classes": dataset_classes(pictures)}
-        super().__init__(metainfo=metainfo, pipeline=[LoadTile(size, loader), *steps], **kwargs)
+        self._loader = LoadTile(size, loader)
+        super().__init__(metainfo=metainfo, pipeline=[self._loader, *steps], **kwargs)
 
     def load_data_list(self) -> list[dict]:
-        return tile_infos(read_dataset(self.pictures)[1], self.tile, self.size)
+        infos = tile_infos(read_dataset(self.pictures)[1], self.tile, self.size)
+        for info in infos:
+            self._loader.tiles_of.setdefault(info["img_path"], []).append(info["tile"])
+        return infos
 
 
 def tiled_train_loader(cfg: Config) -> ConfigDict:

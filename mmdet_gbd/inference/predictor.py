@@ -95,7 +95,7 @@ class Predictor:
         if not is_tile and self._needs_tiles(pixels):
             raise GBDError(
                 f"{path or 'The picture'}: the model runs in tiles of {self.tile} pixels, and only detection merges "
-                "them. Pass a part of the picture that is no larger."
+                "them. Pass a part of the picture that is no larger, or --cfg-options fit_to_data.tile=0"
             )
         if max(pixels.shape[:2]) > MAX_ASPECT * min(pixels.shape[:2]):
             raise GBDError(

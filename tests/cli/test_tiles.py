@@ -72,7 +72,9 @@ def test_training_runs_on_tiles_from_one_decoding_and_records_its_settings(run):
     assert run.runner.model.roi_head.test_cfg.max_per_img == 50
     tiles = run.runner.train_dataloader.dataset
     assert (tiles.times, len(tiles), run.decodings) == (1, 7, 1)
-    assert tiles[0]["inputs"].shape == (3, 96, 96)
+    (x1, y1, x2, y2, _), loaded = tiles.get_data_info(4)["tile"], tiles[4]
+    pixels = loaded["inputs"].permute(1, 2, 0).numpy()
+    np.testing.assert_array_equal(pixels[:, :: -1 if loaded["data_samples"].flip else 1], photo(130, 240)[y1:y2, x1:x2])
     assert run.runner.val_evaluator.metrics[0].every_detection
     assert settings_of(load_config(Path(run.weights).with_name("small.py")))._asdict() == fitted
 
@@ -90,6 +92,14 @@ def test_testing_on_another_folder_gives_what_detect_gives(run, tmp_path):
         explain(detector, other / "val/a.png")
     with pytest.raises(GBDError, match="--tta does not work in tiles"):
         evaluate(cfg, run.weights, tta=True, device="cpu")
+
+
+def test_without_tiles_the_picture_size_grows_and_is_remembered(run, tmp_path):
+    runner = train(load_config(run.config, {"fit_to_data.tile": 0, "work_dir": str(tmp_path)}, run.data), device="cpu")
+    for loader in (runner.train_dataloader, runner.val_dataloader):
+        assert loader.dataset[0]["inputs"].shape == (3, 104, 192)
+    detector = Detector(run.config, tmp_path / "epoch_1.pth", "cpu")
+    assert (detector.tile, detector.prepare(photo(130, 240), None)[1].img_shape) == (0, (104, 192))
 
 
 def test_resuming_takes_the_checkpoints_settings(run, tmp_path):

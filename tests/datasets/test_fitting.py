@@ -42,8 +42,9 @@ def test_an_ordinary_folder_changes_nothing(fit, shipped):
     assert "settings stay" in lines[0]
 
 
-def test_bccd_changes_nothing(shipped, real_data):
-    cfg = load_config(shipped, {"fit_to_data": True}, real_data / "BCCD")
+@pytest.mark.parametrize("config", [SHIPPED, "faster_rcnn_gbd_r18_voc07"])
+def test_bccd_changes_nothing(config, real_data):
+    cfg = load_config(config, {"fit_to_data": True}, real_data / "BCCD")
     assert "settings stay" in fitting.fit_to_data(cfg)[0]
 
 
