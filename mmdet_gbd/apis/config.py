@@ -8,7 +8,7 @@ from typing import Any
 from mmengine.config import Config, DictAction
 
 from mmdet_gbd import GBDError, register_all
-from mmdet_gbd.compat.config_files import LiteralConfig, read_config
+from mmdet_gbd.compat.config_files import LiteralConfig, note_overrides, read_config
 from mmdet_gbd.datasets import apply_data
 from mmdet_gbd.engine.option_keys import check_option_keys
 from mmdet_gbd.proposals import apply_source
@@ -37,9 +37,12 @@ def load_config(
     """
     register_all()
     cfg = LiteralConfig.copy_of(config if isinstance(config, Config) else read_config(str(config)))
+    if cfg.get("fit_to_data") is True:
+        cfg.fit_to_data = {}  # The same, but overrides can add keys to it.
     # `data` chooses how many metrics there are, and so which keys they have.
     checked = {key: value for key, value in (options or {}).items() if data is None or "_evaluator" not in key}
     check_option_keys(cfg, checked)
+    note_overrides(cfg, options or {})
     if data is None:
         cfg.merge_from_dict(dict(options or {}))
     else:
