@@ -165,8 +165,9 @@ def merge(
             for i, j in np.argwhere(overlaps >= _SAME_IOU).tolist():
                 twins[ours[i]].append((overlaps[i, j], theirs[j]))
                 twins[theirs[j]].append((overlaps[i, j], ours[i]))
-            i, j = np.nonzero(alike & (iou(clip(boxes[ours], common), clip(boxes[theirs], common)) >= _SAME_IOU))
-            dropped[_fragments(np.r_[ours[i], theirs[j]], np.r_[theirs[j], ours[i]], boxes, scores, common)] = True
+            left, right = np.nonzero(alike & (iou(clip(boxes[ours], common), clip(boxes[theirs], common)) >= _SAME_IOU))
+            ours, theirs = ours[left], theirs[right]
+            dropped[_fragments(np.r_[ours, theirs], np.r_[theirs, ours], boxes, scores, common)] = True
 
     kept = []
     for row in rows[np.argsort(-scores[rows], kind="stable")].tolist():

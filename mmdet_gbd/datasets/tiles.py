@@ -44,7 +44,7 @@ def _contents(tile: Tile, instances: Sequence[Mapping], boxes: np.ndarray, input
             "bbox_label": instances[row]["bbox_label"],
             "ignore_flag": int(instances[row].get("ignore_flag") or shares[row] < _VISIBLE),
         }
-        for row, box in zip(rows, moved.tolist(), strict=True)
+        for row, box in zip(rows.tolist(), moved.tolist(), strict=True)
     ]
     width, height = tile.shrunk_size(input_size)
     return {"tile": tile, "width": width, "height": height, "instances": inside}
