@@ -125,7 +125,7 @@ def test_without_a_network_the_message_says_what_to_download(cli, tmp_path, monk
     ("options", "message"),
     [
         (["--config", "faster_rcnn_gbd_r18_voc07"], "name its checkpoint"),
-        (["--weights", "mine.pth"], "mine.pth: name the config"),
+        (["--weights", f"mmdet_gbd://{DEFAULT_DETECTOR}"], f"{DEFAULT_DETECTOR}: name the config"),
         (["--config", DEFAULT_DETECTOR, "--weights", "mmdet_gbd://yolo"], "no such weights ship"),
     ],
 )

@@ -8,11 +8,17 @@ from typing import Any
 from mmengine.config import Config, DictAction
 
 from mmdet_gbd import GBDError, register_all
+from mmdet_gbd.checkpoints.architecture import apply_architecture
+from mmdet_gbd.checkpoints.published import ARCHITECTURE
+from mmdet_gbd.checkpoints.reading import read_checkpoint
 from mmdet_gbd.compat.config_files import LiteralConfig, note_overrides, read_config
 from mmdet_gbd.datasets import apply_data
 from mmdet_gbd.engine.option_keys import check_option_keys
+from mmdet_gbd.files import DEFAULT_DETECTOR
 from mmdet_gbd.proposals import apply_source
 from mmdet_gbd.proposals.stock_pipelines import supply_missing_proposals
+
+_RECIPE = "common/finetune.py"
 
 
 def parse_options(pairs: Sequence[str]) -> dict[str, Any]:
@@ -50,3 +56,26 @@ def load_config(
     supply_missing_proposals(cfg)
     apply_source(cfg)
     return cfg
+
+
+def finetune_config(weights: str | Path | None = None) -> Config:
+    """The recipe of `train` without a config, for the shipped detector or for the architecture in a model file."""
+    cfg = read_config(_RECIPE)
+    if weights is not None:
+        meta = read_checkpoint(weights).get("meta") or {}
+        if ARCHITECTURE not in meta:
+            raise GBDError(f"{weights}: name the config that it was trained with too.")
+        apply_architecture(cfg, meta[ARCHITECTURE], str(weights))
+        cfg.load_from = str(weights)
+    return cfg
+
+
+def config_and_weights(
+    config: str | Path | Config | None, weights: str | Path | None
+) -> tuple[str | Path | Config, str | Path | None]:
+    """Fill in a missing config. A model file stands for both, in either place."""
+    if weights is None and isinstance(config, str | Path) and Path(config).suffix == ".safetensors":
+        config, weights = None, config
+    if config is None:
+        config = DEFAULT_DETECTOR if weights is None else finetune_config(weights)
+    return config, weights

@@ -14,7 +14,7 @@ from mmdet_gbd.inference.inputs import Inputs
 from mmdet_gbd.inference.out_dir import PREDICTIONS, DrawingNames, set_earlier_run_aside
 from mmdet_gbd.inference.outcome import Outcome
 from mmdet_gbd.inference.predictions import PredictionsFile
-from mmdet_gbd.inference.predictor import DEFAULT_SCORE_THR, Predictor, check_threshold
+from mmdet_gbd.inference.predictor import Predictor, check_threshold
 from mmdet_gbd.outputs import new_folder
 
 
@@ -22,13 +22,14 @@ def detect_files(
     detector: Predictor,
     inputs: Sequence[str | Path],
     out_dir: str | Path | None = None,
-    score_thr: float = DEFAULT_SCORE_THR,
+    score_thr: float | None = None,
     draw: bool = True,
 ) -> Outcome:
     """Write `predictions.json` and the drawings to `out_dir`, or else to a new folder in `detections`.
 
     Results are written as they come. A file that fails is reported and the rest go on; a full disk stops the run.
     """
+    score_thr = detector.score_thr if score_thr is None else score_thr
     check_threshold(score_thr)
     folder = new_folder(Path("detections")) if out_dir is None else Path(out_dir)
     with writing(folder):

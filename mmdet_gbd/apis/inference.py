@@ -6,11 +6,10 @@ from typing import Any
 
 from mmengine.config import Config
 
-from mmdet_gbd.apis.config import load_config
+from mmdet_gbd.apis.config import config_and_weights, load_config
 from mmdet_gbd.checkpoints.loading import load_model
 from mmdet_gbd.engine.devices import choose_device, choose_precision
-from mmdet_gbd.errors import GBDError
-from mmdet_gbd.files import DEFAULT_DETECTOR, default_weights
+from mmdet_gbd.files import default_weights
 from mmdet_gbd.inference.predictor import Predictor
 
 
@@ -18,7 +17,8 @@ class Detector(Predictor):
     """A trained model. Call it on a path, or on a uint8 array in BGR order as OpenCV gives.
 
     Args:
-        config: a file, a shipped config's bare name, or a loaded config. By default, the shipped detector's.
+        config: a file, a shipped config's bare name, or a loaded config. By default, the architecture that is in
+            `weights`, or the shipped detector's.
         weights: a checkpoint file or URL, which only the shipped detector can go without. It gives the classes.
         device: such as `'cpu'` or `'cuda:1'`. By default a GPU, if there is one.
         amp: mixed precision, where the device has any.
@@ -28,6 +28,7 @@ class Detector(Predictor):
 
     Attributes:
         classes: the class names, in the order of their labels.
+        score_thr: the lowest score that a call keeps by default: the model file's, or else 0.3.
         tile: the side of the tiles, or 0.
         model: the MMDetection model, which `inference_detector` accepts.
     """
@@ -43,8 +44,7 @@ class Detector(Predictor):
     ) -> None:
         chosen_device = choose_device(device)
         precision = choose_precision(chosen_device, amp)
-        if config is None and weights is not None:
-            raise GBDError(f"{weights}: name the config that it was trained with too.")
-        cfg = load_config(DEFAULT_DETECTOR if config is None else config, options)
+        config, weights = config_and_weights(config, weights)
+        cfg = load_config(config, options)
         model = load_model(cfg, default_weights(cfg.filename) if weights is None else weights)
         super().__init__(model, chosen_device, precision, tile)

@@ -10,6 +10,7 @@ from mmengine.device import get_device
 from mmengine.model import revert_sync_batchnorm
 from mmengine.registry import DefaultScope
 
+from mmdet_gbd.checkpoints.published import SCORE_THR
 from mmdet_gbd.checkpoints.reading import read_checkpoint
 from mmdet_gbd.checkpoints.recorded_proposals import propose_as_in_training
 from mmdet_gbd.checkpoints.verification import verify_checkpoint, verify_classes
@@ -42,6 +43,7 @@ def load_model(cfg: Config, weights: str | Path) -> Any:
     """Read a checkpoint, change `cfg` in place to its classes, proposals and fitted settings, and build the model.
 
     `cfg` comes from `load_config`. As from MMDetection's `init_detector`, the model has `cfg` and `dataset_meta`.
+    Its `score_thr` is the checkpoint's, or None.
     """
     name, checkpoint = str(weights), read_checkpoint(weights)
     meta = checkpoint.get("meta") or {}
@@ -55,7 +57,7 @@ def load_model(cfg: Config, weights: str | Path) -> Any:
     propose_as_in_training(cfg, meta, name)
     recall_fitted(cfg, meta, name)
     model = build_model(cfg, checkpoint, name)
-    model.cfg, model.dataset_meta = cfg, {"classes": classes}
+    model.cfg, model.dataset_meta, model.score_thr = cfg, {"classes": classes}, meta.get(SCORE_THR)
     return model
 
 

@@ -20,5 +20,5 @@ def publish(cfg: Config, checkpoint: str, out: str | Path) -> None:
         raise GBDError(f"{checkpoint}: made by `svd`, whose factors would be lost. Publish the original checkpoint.")
     model = load_model(cfg, checkpoint)
     backbone = model.backbone.hub_name if isinstance(model.backbone, TimmBackbone) else None
-    fitted = fitted_in(content.get("meta"), checkpoint)
-    write_published(content["state_dict"], model.dataset_meta["classes"], backbone, Path(out), fitted)
+    extras = {"fitted": fitted_in(content.get("meta"), checkpoint), "score_thr": model.score_thr}
+    write_published(content["state_dict"], model.dataset_meta["classes"], backbone, Path(out), **extras)

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 def add_model_arguments(parser: argparse.ArgumentParser, on_any_device: bool = True) -> None:
     """Add the options that `detector_from` reads."""
     parser.add_argument("--config", help=f"{CONFIG_HELP} (default: the shipped detector)")
-    parser.add_argument("--weights", help="the config's checkpoint, as a file or URL; it gives the classes")
+    parser.add_argument("--weights", help="a best.safetensors, which needs no config, or the config's checkpoint")
     add_cfg_options(parser)
     if on_any_device:
         add_device_arguments(parser)

@@ -16,9 +16,12 @@ def add_cfg_options(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def add_config_arguments(parser: argparse.ArgumentParser) -> None:
-    """Add CONFIG, `--data` and `--cfg-options`, which `config_from` reads."""
-    parser.add_argument("config", help=CONFIG_HELP)
+def add_config_arguments(parser: argparse.ArgumentParser, without_config: str | None = None) -> None:
+    """Add CONFIG, `--data` and `--cfg-options`, which `config_from` reads. CONFIG is optional if it has a default."""
+    if without_config:
+        parser.add_argument("config", nargs="?", help=f"{CONFIG_HELP} (default: {without_config})")
+    else:
+        parser.add_argument("config", help=CONFIG_HELP)
     parser.add_argument(
         "--data", metavar="DIR", help="use this COCO, VOC, YOLO or LabelMe folder instead of the config's data"
     )
@@ -44,9 +47,8 @@ def config_from(args: argparse.Namespace) -> "Config":
     return load_config(args.config, parse_options(args.cfg_options), data=getattr(args, "data", None))
 
 
-def runner_config_from(args: argparse.Namespace) -> "Config":
+def with_runner_arguments(cfg: "Config", args: argparse.Namespace) -> "Config":
     os.environ.setdefault("LOCAL_RANK", str(args.local_rank))
-    cfg = config_from(args)
     cfg.launcher = args.launcher
     if args.work_dir is not None:
         cfg.work_dir = args.work_dir

@@ -14,7 +14,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="DIR",
         help="for predictions.json and the drawings (default: the next of detections/1, 2, ...)",
     )
-    parser.add_argument("--score-thr", type=float, default=0.3, metavar="T", help="lowest score kept (default: 0.3)")
+    parser.add_argument(
+        "--score-thr", type=float, metavar="T", help="lowest score kept (default: the model's own, or else 0.3)"
+    )
     parser.add_argument(
         "--tile",
         nargs="?",

@@ -2,12 +2,14 @@
 
 import argparse
 
-from mmdet_gbd.cli._options import add_config_arguments, add_runner_arguments, runner_config_from
+from mmdet_gbd.cli._options import add_config_arguments, add_runner_arguments, config_from, with_runner_arguments
+from mmdet_gbd.errors import GBDError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_config_arguments(parser)
+    add_config_arguments(parser, without_config="the architecture in --weights, or the shipped detector")
     parser.add_argument("checkpoint", nargs="?", help="a checkpoint file or URL (default: the shipped weights)")
+    parser.add_argument("--weights", metavar="FILE", help="the checkpoint; a best.safetensors needs no config")
     add_runner_arguments(parser)
     parser.add_argument("--out", metavar="FILE.pkl", help="save the predictions, in MMDetection's format")
     parser.add_argument("--show-dir", metavar="DIR", help="draw the detections; a relative DIR goes in the log folder")
@@ -23,9 +25,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from mmdet_gbd.apis.config import load_config
+    if args.checkpoint and args.weights:
+        raise GBDError(f"Name one checkpoint: {args.checkpoint} or --weights {args.weights}.")
+    if args.data is None and (args.config is None or args.config.endswith(".safetensors")):
+        raise GBDError("Name a folder of labelled pictures with --data, or a config.")
+    from mmdet_gbd.apis.config import config_and_weights, load_config
     from mmdet_gbd.apis.runs import evaluate
 
-    cfg = runner_config_from(args)
+    args.config, args.checkpoint = config_and_weights(args.config, args.checkpoint or args.weights)
+    cfg = with_runner_arguments(config_from(args), args)
     others = [(load_config(config), checkpoint) for config, checkpoint in args.average_with]
     evaluate(cfg, args.checkpoint, args.amp, args.out, args.show_dir, args.tta, others, args.device)

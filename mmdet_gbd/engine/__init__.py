@@ -4,6 +4,8 @@ import mmdet_gbd.compat.ready  # noqa: F401
 from mmdet_gbd.compat.cpu import CpuAmpOptimWrapper, CpuDistributedDataParallel
 from mmdet_gbd.engine.drawings import WholeDrawingsHook
 from mmdet_gbd.engine.feature_cache.hook import FeatureCacheHook
+from mmdet_gbd.engine.finetuning.best_model import BestModelHook
+from mmdet_gbd.engine.finetuning.loop import FineTuneLoop
 from mmdet_gbd.engine.finite_loss import FiniteLossHook
 from mmdet_gbd.engine.freezing import TrainOnlyHook
 from mmdet_gbd.engine.loops import ResumableIterLoop
@@ -12,9 +14,11 @@ from mmdet_gbd.engine.shared_batch import SharedBatchSampler
 from mmdet_gbd.engine.throughput import ThroughputHook
 
 __all__ = [
+    "BestModelHook",
     "CpuAmpOptimWrapper",
     "CpuDistributedDataParallel",
     "FeatureCacheHook",
+    "FineTuneLoop",
     "FiniteLossHook",
     "GBDRunner",
     "ResumableIterLoop",

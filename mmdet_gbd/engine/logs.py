@@ -9,8 +9,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from tqdm import tqdm
+
 from mmdet_gbd.files import naming_full_disk, writing
 
+_PACKAGE = Path(__file__).parents[1]
 _names_used: set[str] = set()
 
 
@@ -37,6 +40,17 @@ class _LogFile(logging.FileHandler):
             with naming_full_disk(self.baseFilename):
                 raise error
         super().handleError(record)
+
+
+class _BriefConsole(logging.StreamHandler):
+    """Prints our own lines and anyone's warnings, bare, and above any progress bar."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        text = record.getMessage()
+        if _PACKAGE in Path(record.pathname).parents or (
+            record.levelno >= logging.WARNING and "deprecated" not in text
+        ):
+            tqdm.write(text, self.stream)
 
 
 class RunLog:
@@ -74,6 +88,20 @@ class RunLog:
     def write_held(self) -> None:
         while self._held:
             self._logger.handle(self._held.pop(0))
+
+    @contextmanager
+    def brief(self) -> Iterator[None]:
+        """Leave MMEngine's and MMDetection's own lines to the file."""
+        (usual,) = [handler for handler in self._logger.handlers if type(handler) is logging.StreamHandler]
+        console = _BriefConsole(usual.stream)
+        console.level = usual.level
+        self._logger.removeHandler(usual)
+        self._logger.addHandler(console)
+        try:
+            yield
+        finally:
+            self._logger.removeHandler(console)
+            self._logger.addHandler(usual)
 
     @contextmanager
     def opened(self) -> Iterator[None]:

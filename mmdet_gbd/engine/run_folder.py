@@ -18,6 +18,8 @@ from mmdet_gbd.errors import GBDError
 from mmdet_gbd.files import atomic_write, writing
 from mmdet_gbd.outputs import move_aside, write_output
 
+BEST_MODEL = "best.safetensors"
+
 _NOTE = "last_checkpoint"  # MMEngine's file with the path of the latest checkpoint
 _LOCK = ".train.lock"
 
@@ -70,7 +72,8 @@ class RunFolder:
             yield
 
     def checkpoints(self) -> list[Path]:
-        return checkpoints_in(self.checkpoint_dir, self._example, noted_checkpoint(self.path).name, copies=True)
+        numbered = checkpoints_in(self.checkpoint_dir, self._example, noted_checkpoint(self.path).name, copies=True)
+        return [*self.checkpoint_dir.glob(BEST_MODEL), *numbered]
 
     def holds(self, checkpoint: str) -> bool:
         path = Path(checkpoint).expanduser()

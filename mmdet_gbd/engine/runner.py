@@ -2,9 +2,10 @@
 
 import copy
 import sys
+import time
 import uuid
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, cast
 
@@ -22,15 +23,17 @@ from torch import nn
 
 from mmdet_gbd.checkpoints.reading import require_checkpoint
 from mmdet_gbd.compat.cpu import default_device
-from mmdet_gbd.datasets.configs import config_classes
+from mmdet_gbd.datasets.configs import config_classes, type_name
 from mmdet_gbd.datasets.fitted import tile_size
 from mmdet_gbd.engine.channels import explaining_channels
 from mmdet_gbd.engine.checkpoint_hooks import LowRankHook, RecordSettingsHook, VerifyCheckpointHook
 from mmdet_gbd.engine.class_rows import ClassRowsHook
 from mmdet_gbd.engine.devices import choose_device
+from mmdet_gbd.engine.finetuning.loop import FineTuneLoop
 from mmdet_gbd.engine.finite_loss import FiniteLossHook
 from mmdet_gbd.engine.logs import RunLog, new_log_folder, reporting_full_disk
 from mmdet_gbd.engine.opening import announce
+from mmdet_gbd.engine.other_classes import Relabelling
 from mmdet_gbd.engine.precision import fit_optim_wrapper, precision_of
 from mmdet_gbd.engine.predictions import protect_predictions
 from mmdet_gbd.engine.preparation import fit_settings, prepare_data
@@ -62,8 +65,10 @@ class GBDRunner(Runner):
     """
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
+        self.started = time.monotonic()
         self.device = torch.device(get_device())
         self._precisions: dict[str, torch.dtype] = {}  # of the splits that are prepared
+        self._model_classes: tuple[str, ...] = ()  # where they are not the data's
         with ExitStack() as self._while_building:
             super().__init__(*args, **kwargs)
 
@@ -91,7 +96,8 @@ class GBDRunner(Runner):
                 "--device mps: PyTorch gives wrong gradients for our pooling layers there. Train on the CPU."
             )
         folder = RunFolder(self.cfg)
-        with self._running(), ExitStack() as reservation:
+        shows_bars = type_name(self.cfg.get("train_cfg") or {}) == FineTuneLoop.__name__
+        with self._running(), self._log.brief() if shows_bars else nullcontext(), ExitStack() as reservation:
             on_first_rank(lambda: reservation.enter_context(folder.reserved()))
             self._start_from(*starting_point(self.cfg))
             self._prepare("train")
@@ -113,13 +119,19 @@ class GBDRunner(Runner):
     def _scoring(self, split: str, hooks: Sequence[Hook]) -> Iterator[None]:
         with self._running():
             self._start_from(self._load_from, resume=False)  # A resumed run's dumped config says `resume`.
-            precision, loop = self._prepare(split), getattr(self, f"{split}_loop")
-            protect_predictions(loop.evaluator, self.cfg)
-            loop.fp16 = precision != torch.float32
-            # The loop switches autocast on by itself, in whichever type is the current one.
-            autocast = torch.autocast(self.device.type, precision, enabled=False) if loop.fp16 else nullcontext()
-            with self._hooked([VerifyCheckpointHook(config_classes(self.cfg, split)), LowRankHook(), *hooks]), autocast:
+            self._prepare(split)
+            protect_predictions(getattr(self, f"{split}_loop").evaluator, self.cfg)
+            verifying = VerifyCheckpointHook(self._model_classes or config_classes(self.cfg, split))
+            with self._hooked([verifying, LowRankHook(), *hooks]), self.autocast(split):
                 yield
+
+    def autocast(self, split: str) -> AbstractContextManager:
+        """The precision of a prepared split."""
+        precision = self._precisions[split]
+        mixed = precision != torch.float32
+        if split != "train":  # Its loop switches autocast on by itself, in whichever type is the current one.
+            getattr(self, f"{split}_loop").fp16 = mixed
+        return torch.autocast(self.device.type, precision, enabled=split == "train") if mixed else nullcontext()
 
     @contextmanager
     def _running(self) -> Iterator[None]:
@@ -153,7 +165,7 @@ class GBDRunner(Runner):
             if not self._precisions:
                 announce(self.cfg, self.device, precision, training=split == "train")
                 self._log.write_held()
-                self._fit_settings(training=split == "train")
+                self._fit_settings(split)
             if tiled := tile_size(self.cfg):
                 check_tiled_run(self.cfg, split)
             if split == "train":
@@ -169,16 +181,21 @@ class GBDRunner(Runner):
         self._precisions |= {split: precision} | {one: precision_of(self.cfg, one, self.device) for one in also}
         return precision
 
-    def _fit_settings(self, training: bool) -> None:
+    def _fit_settings(self, split: str) -> None:
         """The constructor has built the model before it could know whose settings apply, so it may be built again."""
-        cfg = self.cfg
+        cfg, training = self.cfg, split == "train"
         before = copy.deepcopy({key: cfg.get(key) for key in ("model", *_BUILT_LATER)})
         continued = self._load_from if not training or self._resume is True else None
-        fit_settings(cfg, continued, training, self.logger)
+        relabelling = Relabelling(fit_settings(cfg, continued, training, self.logger), config_classes(cfg, split))
         for key in _BUILT_LATER:
             if cfg.get(key) != before[key]:
                 setattr(self, f"_{key}", cfg[key])
-        if cfg.get("model") != before["model"]:
+        if relabelling.applies and not training:
+            self.logger.info(str(relabelling))
+            self._model_classes, model = relabelling.theirs, self.build_model(relabelling.model_config(cfg.model))
+            model.register_forward_hook(relabelling)
+            self.model = self.wrap_model(cfg.get("model_wrapper_cfg"), model)
+        elif cfg.get("model") != before["model"]:
             self.model = self.wrap_model(cfg.get("model_wrapper_cfg"), self.build_model(cfg.model))
         if tile_size(cfg):
             self.register_hook(TilesHook())

@@ -48,7 +48,9 @@ def as_found(instances: InstanceData) -> Found:
     return Found(boxes, scores, instances.labels.cpu().numpy(), masks)
 
 
-class _TiledModel(nn.Module):
+class TiledModel(nn.Module):
+    """Gives `model` the tiles of a batch from `whole_picture_loader`."""
+
     def __init__(self, model: Any, cfg: Config, split: str) -> None:
         super().__init__()
         self.model, self.tile, self.size = model, tile_size(cfg), input_size(cfg) or ()
@@ -74,10 +76,10 @@ class TilesHook(Hook):
     """Runs the model in tiles on the batches of `whole_picture_loader`. Between steps, hooks see the model itself."""
 
     def before_val_iter(self, runner: Runner, batch_idx: int, data_batch: Any = None) -> None:
-        runner.model = _TiledModel(runner.model, runner.cfg, "val")
+        runner.model = TiledModel(runner.model, runner.cfg, "val")
 
     def before_test_iter(self, runner: Runner, batch_idx: int, data_batch: Any = None) -> None:
-        runner.model = _TiledModel(runner.model, runner.cfg, "test")
+        runner.model = TiledModel(runner.model, runner.cfg, "test")
 
     def after_val_iter(
         self, runner: Runner, batch_idx: int, data_batch: Any = None, outputs: Sequence | None = None

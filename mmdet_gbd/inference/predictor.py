@@ -29,22 +29,26 @@ from mmdet_gbd.proposals.boxes import ranked_boxes
 from mmdet_gbd.proposals.tracking import ORIGINAL_IMAGE
 from mmdet_gbd.tiling import MAX_ASPECT, MIN_TILE, Found, detect_in_tiles
 
-DEFAULT_SCORE_THR = 0.3
+_DEFAULT_SCORE_THR = 0.3
 _REGIONS_AT_ONCE = 2000  # Bounds the memory: MMDetection's own heads pool all their regions at once.
 
 
 class Predictor:
-    """Runs `model`, which has `cfg` and `dataset_meta` as `load_model` gives them, on `device` in `precision`."""
+    """Runs `model`, which is as `load_model` gives it, on `device` in `precision`."""
 
     def __init__(self, model: Any, device: torch.device, precision: torch.dtype, tile: int | None = None) -> None:
         self.model, self.device, self.precision = model.to(device), device, precision
         self.classes: tuple[str, ...] = model.dataset_meta["classes"]
+        self.score_thr: float = _DEFAULT_SCORE_THR if model.score_thr is None else model.score_thr
         self._steps = _build_pipeline(model.cfg)
         self.tile = _choose_tile(model.cfg, tile)
 
-    def __call__(self, picture: PathOrPixels, score_thr: float = DEFAULT_SCORE_THR) -> Detections:
-        """Detect the objects that score at least `score_thr`. A Fast R-CNN makes its proposals as in training."""
-        return self.detect(as_pixels(picture), score_thr, path_of(picture))
+    def __call__(self, picture: PathOrPixels, score_thr: float | None = None) -> Detections:
+        """Detect the objects that score at least `score_thr`, by default the model's own threshold.
+
+        A Fast R-CNN makes its proposals as in training.
+        """
+        return self.detect(as_pixels(picture), self.score_thr if score_thr is None else score_thr, path_of(picture))
 
     def detect(self, pixels: np.ndarray, score_thr: float, path: str | None) -> Detections:
         """The same for pixels that have been read. `path`, their file if they have one, finds stored proposals."""

@@ -9,6 +9,7 @@ from mmengine.hooks import Hook
 from mmengine.runner import Runner
 
 from mmdet_gbd.checkpoints.loading import load_for_classes
+from mmdet_gbd.checkpoints.verification import verify_checkpoint
 from mmdet_gbd.datasets.configs import config_classes
 from mmdet_gbd.datasets.fitted import FITTED
 from mmdet_gbd.engine.ranks import bare_model
@@ -26,6 +27,10 @@ class AverageModelsHook(Hook):
 
     def __init__(self, others: Sequence[tuple[Config, str]]) -> None:
         self.others = others
+
+    def after_load_checkpoint(self, runner: Runner, checkpoint: dict[str, Any]) -> None:
+        """Scores are averaged by label, so every model needs the data's own classes."""
+        verify_checkpoint(checkpoint, runner.cfg.load_from, bare_model(runner), config_classes(runner.cfg, "test"))
 
     def before_test(self, runner: Runner) -> None:
         model = bare_model(runner)

@@ -55,12 +55,26 @@ def test_auto_scale_lr(cli, demo_config):
 def test_a_checkpoint_that_does_not_fit_is_refused(cli, demo_config):
     assert cli("train", demo_config)[0] == 0
     test = ("test", demo_config, WORK / "epoch_1.pth", "--cfg-options")
+    other = torch.load(WORK / "epoch_1.pth", weights_only=False)
+    other["meta"]["dataset_meta"]["classes"] = ("cat", "dog")
+    torch.save(other, "other.pth")
+    assert "other.pth: made for other classes" in one_line_error(cli("test", demo_config, "other.pth"))
+    assert "blocks.1" in one_line_error(cli(*test, "model.roi_head.bbox_head.block.num_blocks=2"))
+
+
+def test_classes_in_another_order_score_the_same(cli, demo_config):
+    assert cli("train", demo_config)[0] == 0
     Path("swapped.py").write_text(
         "_base_ = 'tiny.py'\n"
         "test_dataloader = dict(dataset=dict(metainfo=dict(classes=('costume ears', 'rabbit ears'))))"
     )
-    assert "epoch_1.pth: made for other classes" in one_line_error(cli("test", "swapped.py", WORK / "epoch_1.pth"))
-    assert "blocks.1" in one_line_error(cli(*test, "model.roi_head.bbox_head.block.num_blocks=2"))
+    found = []
+    for config in (demo_config, "swapped.py"):
+        assert cli("test", config, WORK / "epoch_1.pth", "--out", "found.pkl")[0] == 0
+        found.append(pickle.loads(Path("found.pkl").read_bytes())[0]["pred_instances"])
+    assert len(found[0]["labels"])
+    assert torch.equal(found[0]["labels"], 1 - found[1]["labels"])
+    assert torch.equal(found[0]["scores"], found[1]["scores"])
 
 
 def test_a_non_finite_loss_names_the_images_and_saves_nothing(cli, demo_config):

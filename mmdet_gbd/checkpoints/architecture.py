@@ -1,0 +1,81 @@
+"""A detector's architecture as data: its `model` and pipelines, written as one Python literal.
+
+To MMEngine a config is a program: it imports any dotted `type`, and many arguments name a file or a host. So text is
+accepted only under the keys below, and only as one of their words. All else must be a number, a truth value or None.
+"""
+
+import ast
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from mmengine.config import Config, ConfigDict
+
+from mmdet_gbd.datasets.configs import leaf_datasets
+from mmdet_gbd.errors import GBDError
+
+_PARTS = {"model", "train_pipeline", "test_pipeline"}
+_WORDS = {
+    "type": """
+        FasterRCNN DetDataPreprocessor TimmBackbone TokenPyramid RPNHead AnchorGenerator DeltaXYWHBBoxCoder
+        GBDRoIHead MultiContextRoIExtractor RoIAlign RoIPool GBDBBoxHead FCTail GatedBiDirectionalNeck
+        CrossEntropyLoss L1Loss SmoothL1Loss GIoULoss MaxIoUAssigner RandomSampler nms
+        LoadImageFromFile LoadAnnotations Resize RandomChoice RandomFlip PackDetInputs
+    """,
+    "model_name": "vit_small_patch14_dinov2 resnet18 resnet50",
+    "merge": "conv max",
+    "meta_keys": "img_id img_path ori_shape img_shape scale_factor instances",
+}
+# timm takes any other key as an argument, and some of those open a file or download without any text.
+_TIMM_KEYS = {"type", "model_name", "out_indices", "frozen", "norm_eval", "dynamic_img_size"}
+_REACHING_KEYS = {"init_cfg", "pretrained", "backend_args", "file_client_args"}
+
+
+def architecture_of(cfg: Config) -> str:
+    """The text for a config. Its starting weights are left out, since a trained model has no use for them."""
+    pipelines = {f"{split}_pipeline": next(leaf_datasets(cfg, split)).pipeline for split in ("train", "test")}
+    text = repr(_plain({"model": cfg.model, **pipelines}))
+    if problem := _problem(text):
+        raise GBDError(f"A model file cannot hold {problem}. To train this model, name its config.")
+    return text
+
+
+def apply_architecture(cfg: Config, text: Any, origin: str) -> None:
+    """Give `cfg` the model and pipelines in a file's `text`, which may hold anything, in place."""
+    if problem := _problem(text):
+        raise GBDError(f"{origin}: its architecture has {problem}. It is damaged, or needs a later mmdet-gbd.")
+    for key, value in ast.literal_eval(text).items():
+        cfg[key] = value
+    for split, pipeline in (("train", "train"), ("val", "test"), ("test", "test")):
+        for dataset in leaf_datasets(cfg, split):
+            dataset.pipeline = ConfigDict(ast.literal_eval(text))[f"{pipeline}_pipeline"]
+
+
+def _plain(node: Any) -> Any:
+    if isinstance(node, Mapping):
+        return {key: _plain(value) for key, value in node.items() if key not in ("init_cfg", "_scope_")}
+    return type(node)(map(_plain, node)) if isinstance(node, list | tuple) else node
+
+
+def _problem(text: Any) -> str | None:
+    try:
+        parts = ast.literal_eval(text)
+    except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
+        return "something other than plain data"
+    if not isinstance(parts, dict) or set(parts) != _PARTS:
+        return f"other parts than {', '.join(sorted(_PARTS))}"
+    return next(_refused(parts, "", ""), None)
+
+
+def _refused(node: Any, path: str, key: str) -> Iterator[str]:
+    """`key` is that of the nearest dictionary above `node`."""
+    if isinstance(node, dict):
+        for name, value in node.items():
+            unknown = "model_name" in node and name not in _TIMM_KEYS
+            if not isinstance(name, str) or name.startswith("_") or name in _REACHING_KEYS or unknown:
+                yield f"the key {name!r:.60} in {path}"
+            yield from _refused(value, f"{path}.{name}".lstrip("."), name)
+    elif isinstance(node, list | tuple):
+        for value in node:
+            yield from _refused(value, path, key)
+    elif not (node is None or isinstance(node, int | float) or node in _WORDS.get(key, "").split()):
+        yield f"{path} = {node!r:.60}"

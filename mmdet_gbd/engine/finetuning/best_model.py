@@ -1,0 +1,61 @@
+"""Keeping the model that scores best on val, as one file that needs no config."""
+
+from pathlib import Path
+
+from mmdet.registry import HOOKS
+from mmengine.dist import master_only
+from mmengine.hooks import Hook
+from mmengine.runner import Runner
+
+from mmdet_gbd.checkpoints.published import SCORE_THR, VAL_SCORE, to_bytes
+from mmdet_gbd.checkpoints.reading import read_checkpoint
+from mmdet_gbd.datasets.configs import config_classes
+from mmdet_gbd.datasets.fitted import fitted_in, tile_size
+from mmdet_gbd.engine.finetuning.loop import main_score
+from mmdet_gbd.engine.ranks import bare_model
+from mmdet_gbd.engine.run_folder import BEST_MODEL
+from mmdet_gbd.files import atomic_write
+
+
+@HOOKS.register_module()
+class BestModelHook(Hook):
+    """Writes `best.safetensors` whenever a validation scores higher than all before it.
+
+    Args:
+        architecture: from `architecture_of`, before `fit_to_data` has changed the config.
+    """
+
+    priority = "LOW"  # After the hook that finds the threshold
+
+    def __init__(self, architecture: str) -> None:
+        self.architecture = architecture
+        self._best = -1.0
+
+    @master_only
+    def before_train(self, runner: Runner) -> None:
+        # The file may be from a later step than the checkpoint that a run resumes.
+        path = Path(runner.work_dir, BEST_MODEL)
+        if runner.cfg.resume and path.is_file() and path.parent.samefile(Path(runner.cfg.load_from).parent):
+            self._best = read_checkpoint(path)["meta"][VAL_SCORE]
+
+    @master_only
+    def after_val_epoch(self, runner: Runner, metrics: dict[str, float] | None = None) -> None:
+        if (score := main_score(metrics or {})) <= self._best:
+            return
+        cfg, self._best = runner.cfg, score
+        fitted = fitted_in(cfg, cfg.filename)
+        content = to_bytes(
+            bare_model(runner).state_dict(),
+            config_classes(cfg, "train"),
+            architecture=self.architecture,
+            fitted=fitted and fitted._replace(tile=tile_size(cfg)),
+            score_thr=runner.message_hub.get_info(SCORE_THR),
+            val_score=score,
+        )
+        with atomic_write(Path(runner.work_dir, BEST_MODEL)) as scratch:
+            scratch.write_bytes(content)
+
+    @master_only
+    def after_train(self, runner: Runner) -> None:
+        path = Path(runner.work_dir, BEST_MODEL)
+        runner.logger.info(f"The best model, with AP {100 * self._best:.1f} on val, is {path}")

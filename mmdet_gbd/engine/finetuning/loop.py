@@ -1,0 +1,154 @@
+"""The loop that follows a `Plan`, and shows how far it has come."""
+
+import dataclasses
+import io
+import math
+import statistics
+import time
+from collections import deque
+from contextlib import redirect_stdout
+from typing import Any
+
+from mmengine.dist import is_main_process
+from mmengine.registry import LOOPS
+from torch import nn
+from tqdm import tqdm
+
+from mmdet_gbd.engine.batches import batches_from
+from mmdet_gbd.engine.feature_cache.modules import CachedModule
+from mmdet_gbd.engine.finetuning.plan import Plan, steps_for
+from mmdet_gbd.engine.finetuning.reading import read_pictures
+from mmdet_gbd.engine.loops import ResumableIterLoop
+from mmdet_gbd.engine.ranks import bare_model, on_first_rank
+from mmdet_gbd.errors import GBDError
+
+_PLAN, _PICTURES = "finetuning_plan", "finetuning_pictures"  # Keys in the message hub, which checkpoints hold
+_READING_SHARE = 0.5  # of a time budget
+_STEPS_BEFORE_ESTIMATES = 3  # The first ones are slower than the rest.
+
+
+def main_score(metrics: dict[str, float]) -> float:
+    """The evaluator's first figure. COCO's metric gives none for a model that detects nothing."""
+    return max(0.0, float(next(iter(metrics.values()), 0)))
+
+
+@LOOPS.register_module()
+class FineTuneLoop(ResumableIterLoop):
+    """Chooses the number of steps and their learning rates, validates as it goes, and stops when that stalls.
+
+    Args:
+        minutes: a budget for the whole run. Where reading the pictures would take over half of it, the run takes a
+            sample of them.
+        max_iters: the most steps to take. By default it grows with the number of pictures.
+        validations: how many a run has that is not stopped early.
+        patience: how many of them in a row may fail to improve the score.
+    """
+
+    def __init__(
+        self,
+        runner: Any,
+        dataloader: dict,
+        minutes: float | None = None,
+        max_iters: int | None = None,
+        validations: int = 6,
+        patience: int = 2,
+    ) -> None:
+        if runner.cfg.get("val_cfg") is None or runner.cfg.get("param_scheduler"):
+            raise GBDError(f"{runner.cfg.filename}: FineTuneLoop needs a validation split, and no param_scheduler.")
+        super().__init__(runner, dataloader, max_iters=1)
+        self._settings = dataloader
+        self._most_steps, self._validations, self._patience = max_iters, validations, patience
+        self._max_iters = self._new_plan().limit
+        self._deadline = math.inf if minutes is None else runner.started + 60 * minutes
+        self._step_seconds: deque[float] = deque(maxlen=50)
+        self._validation_seconds = 0.0
+
+    def _new_plan(self) -> Plan:
+        pictures: Any = self.dataloader.dataset
+        steps = self._most_steps or steps_for(len(pictures), self._settings["batch_size"])
+        return Plan(steps, self._validations, self._patience)
+
+    def run(self) -> nn.Module:
+        runner, hub = self.runner, self.runner.message_hub
+        runner.call_hook("before_train")
+        self._read_pictures()
+        self._keep_sampler_seed()
+        plan = Plan(**hub.get_info(_PLAN)) if self.iter else self._new_plan()
+        batches = batches_from(self.dataloader, self.iter, (runner.seed, runner.rank))
+        runner.call_hook("before_train_epoch")
+        layout = "{desc}: {percentage:3.0f}%|{bar}| {n}/{total} steps [{elapsed}{postfix}]"
+        with tqdm(
+            None, "Training", plan.end, initial=plan.step, bar_format=layout, disable=not is_main_process()
+        ) as bar:
+            while plan.validated < plan.end:
+                if plan.validation_is_due:
+                    self._validate(plan)
+                else:
+                    self._take_step(plan, batches)
+                    self._show(plan, bar)
+            bar.set_postfix_str("")
+        runner.call_hook("after_train_epoch")
+        runner.call_hook("after_train")
+        return runner.model
+
+    def _read_pictures(self) -> None:
+        """Fill the feature cache, if there is one, and keep to the pictures that there was time for."""
+        runner, val = self.runner, self.runner.val_loop
+        if not isinstance(bare_model(runner).backbone, CachedModule):
+            return
+        datasets = {"train": self.dataloader.dataset, "val": val.dataloader.dataset}
+        if not hasattr(datasets["train"], "pipeline"):
+            raise GBDError(f"{runner.cfg.filename}: FineTuneLoop takes one train dataset, without a wrapper.")
+        if not (read := runner.message_hub.get_info(_PICTURES) if self.iter else None):
+            deadline = time.monotonic() + _READING_SHARE * (self._deadline - time.monotonic())
+            with runner.autocast("train"):
+                read = on_first_rank(lambda: read_pictures(runner, datasets, deadline))
+            runner.message_hub.update_info(_PICTURES, read)
+        if any(len(read[split]) < len(datasets[split]) for split in read):
+            counts = (f"{len(read[split]):,} of {len(datasets[split]):,} {split} pictures" for split in read)
+            runner.logger.warning(f"There is time for {' and '.join(counts)}. Allow more --minutes to use them all.")
+            for split, loop, settings in (("train", self, self._settings), ("val", val, runner.cfg.val_dataloader)):
+                subset = datasets[split].get_subset(read[split])
+                loop.dataloader = runner.build_dataloader({**settings, "dataset": subset}, runner.seed)
+
+    def _take_step(self, plan: Plan, batches: Any) -> None:
+        runner, start = self.runner, time.monotonic()
+        share = plan.next_rate()
+        for group in runner.optim_wrapper.optimizer.param_groups:
+            group["lr"] = share * group.setdefault("initial_lr", group["lr"])
+        self._max_iters = plan.end  # The hooks log and save at the last step.
+        runner.message_hub.update_info(_PLAN, dataclasses.asdict(plan))
+        runner.model.train()
+        self.run_iter(next(batches))
+        self._step_seconds.append(time.monotonic() - start)
+        if self._deadline < math.inf and plan.step < plan.end and (paces := self._paces()):
+            plan.fit_into(*on_first_rank(lambda: (self._deadline - time.monotonic(), *paces)))
+            plan.end = max(plan.end, plan.step + 1)
+
+    def _paces(self) -> tuple[float, float] | None:
+        """The seconds of a step and of a validation. Until one has run, a picture is taken to cost as in training."""
+        if len(self._step_seconds) < _STEPS_BEFORE_ESTIMATES:
+            return None
+        step = statistics.median(self._step_seconds)
+        pictures = len(self.runner.val_loop.dataloader.dataset)
+        return step, self._validation_seconds or step * pictures / self._settings["batch_size"]
+
+    def _show(self, plan: Plan, bar: tqdm) -> None:
+        bar.total = plan.end
+        if paces := self._paces():
+            bar.set_postfix_str(f"{tqdm.format_interval(plan.seconds_left(*paces))} left", refresh=False)
+        bar.update()
+
+    def _validate(self, plan: Plan) -> None:
+        start = time.monotonic()
+        with redirect_stdout(io.StringIO()), self.runner.autocast("val"):  # pycocotools prints what the log has.
+            metrics = self.runner.val_loop.run()
+        self._validation_seconds = time.monotonic() - start
+        score = main_score(metrics)
+        line = f"Step {plan.step}: on val, AP {100 * score:.1f}"
+        line += "".join(f", AP50 {100 * value:.1f}" for key, value in metrics.items() if key.endswith("_mAP_50"))
+        self.runner.logger.info(line + (" (the best so far)" if score > plan.best else ""))
+        planned = plan.end
+        plan.record(score)
+        if plan.end < planned:
+            self.runner.logger.info(f"The score on val no longer improves, so the run ends at step {plan.end}.")
