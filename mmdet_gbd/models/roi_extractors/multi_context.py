@@ -4,6 +4,7 @@ R regions, K contexts, C channels, S pooled size. RoIs are rows of (image index,
 """
 
 from collections.abc import Mapping, Sequence
+from itertools import groupby
 from typing import Any
 
 import torch
@@ -32,6 +33,7 @@ class MultiContextRoIExtractor(SingleRoIExtractor):
         paddings: p of equation 1 for each context, from small to large.
         in_channels: if set, the maps have this many channels, and a 1x1 convolution takes them to C before pooling.
         finest_scale: boxes smaller than twice this use the finest level.
+        sources: if set, the level that each context is pooled from, whatever its size.
     """
 
     def __init__(
@@ -42,11 +44,18 @@ class MultiContextRoIExtractor(SingleRoIExtractor):
         paddings: Sequence[float] = (-0.2, 0.2, 0.8, 1.7),
         in_channels: int | None = None,
         finest_scale: int = 56,
+        sources: Sequence[int] | None = None,
     ) -> None:
         super().__init__(roi_layer, out_channels, featmap_strides, finest_scale)
         if not isinstance(paddings, Sequence) or not paddings or min(paddings) <= -1:
             raise GBDError(f"MultiContextRoIExtractor: expected a list of paddings above -1, got {paddings!r}.")
+        if sources is not None and (len(sources) != len(paddings) or not set(sources) <= set(range(self.num_inputs))):
+            raise GBDError(
+                f"MultiContextRoIExtractor: expected sources from 0 to {self.num_inputs - 1}, one for each of the "
+                f"{len(paddings)} paddings, got {sources!r}."
+            )
         self.paddings = tuple(paddings)
+        self.sources = tuple(sources or ())
         self.reduce = nn.Conv2d(in_channels, out_channels, 1) if in_channels else nn.Identity()
 
     @property
@@ -70,6 +79,8 @@ class MultiContextRoIExtractor(SingleRoIExtractor):
         return [self.reduce(level) for level in feats[: self.num_inputs]]
 
     def pool(self, maps: Sequence[Tensor], rois: Tensor) -> Tensor:
+        if self.sources:
+            return self._pool_from_sources(maps, rois)
         boxes = context_rois(rois, self.paddings).flatten(0, 1)
         if self.num_inputs == 1:
             pooled = self.roi_layers[0](maps[0], boxes)
@@ -83,3 +94,12 @@ class MultiContextRoIExtractor(SingleRoIExtractor):
             cells = torch.cat([part.permute(0, 2, 3, 1) for part in parts])
             pooled = cells.index_select(0, torch.cat(members).argsort()).permute(0, 3, 1, 2)
         return pooled.reshape(rois.shape[0], self.num_contexts, *pooled.shape[1:])
+
+    def _pool_from_sources(self, maps: Sequence[Tensor], rois: Tensor) -> Tensor:
+        runs = [(source, len(list(run))) for source, run in groupby(self.sources)]
+        contexts = context_rois(rois, self.paddings).split([count for _, count in runs], dim=1)
+        parts = []
+        for (source, count), boxes in zip(runs, contexts, strict=True):
+            cells = self.roi_layers[source](maps[source], boxes.flatten(0, 1)).permute(0, 2, 3, 1)
+            parts.append(cells.reshape(rois.shape[0], count, *cells.shape[1:]))
+        return torch.cat(parts, dim=1).permute(0, 1, 4, 2, 3)

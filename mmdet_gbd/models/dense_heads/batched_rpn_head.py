@@ -1,0 +1,92 @@
+"""An RPN that trains on a whole batch at once.
+
+B images, A anchors an image over all levels. Boxes are x1 y1 x2 y2.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from mmdet.models import RPNHead
+from mmdet.registry import MODELS
+from mmdet.structures import SampleList
+from mmdet.utils import ConfigType, InstanceList, OptConfigType
+from mmengine.structures import InstanceData
+from torch import Tensor
+from torchvision.ops import batched_nms
+
+from mmdet_gbd.errors import GBDError
+from mmdet_gbd.models.batch_sampling import Objects, check_settings, match, rows_at, sample
+from mmdet_gbd.ops.runtime import widen
+
+
+def _by_anchor(levels: Sequence[Tensor], width: int) -> Tensor:
+    """Each level's predictions to (B, A, width)."""
+    return widen(torch.cat([level.permute(0, 2, 3, 1).reshape(len(level), -1, width) for level in levels], dim=1))
+
+
+@MODELS.register_module()
+class BatchedRPNHead(RPNHead):
+    """`RPNHead`, with the same arguments, weights and inference, whose training step has no loop over the images.
+
+    It learns from the anchors whose centres lie in the picture, whatever `allowed_border` is.
+    """
+
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        if not self.use_sigmoid_cls:
+            raise GBDError("BatchedRPNHead: expected a loss_cls with use_sigmoid=True.")
+        if self.train_cfg:
+            check_settings(self, self.assigner, self.sampler)
+
+    def loss_and_predict(
+        self, x: Sequence[Tensor], batch_data_samples: SampleList, proposal_cfg: OptConfigType = None
+    ) -> tuple[dict[str, Tensor], InstanceList]:
+        scores, offsets = self(x)
+        levels = self.prior_generator.grid_priors([level.shape[2:] for level in scores], device=scores[0].device)
+        logits, deltas = _by_anchor(scores, 1)[..., 0], _by_anchor(offsets, 4)
+        anchors = torch.cat(levels).expand_as(deltas)
+        corners = deltas.new_tensor([one.img_shape[1::-1] for one in batch_data_samples])[:, None]  # (B, 1, 2)
+        losses = self._losses(logits, deltas, anchors, corners, Objects.of(batch_data_samples))
+        with torch.no_grad():
+            counts = [len(level) for level in levels]
+            return losses, self._proposals(logits, deltas, anchors, corners, counts, proposal_cfg or self.test_cfg)
+
+    def _losses(
+        self, logits: Tensor, deltas: Tensor, anchors: Tensor, corners: Tensor, objects: Objects
+    ) -> dict[str, Tensor]:
+        inside = ((anchors[..., :2] + anchors[..., 2:]) / 2 < corners - 0.5).all(dim=2)
+        indices, matches = sample(match(anchors, inside, objects, self.assigner), self.sampler)
+        logits, deltas, anchors = (rows_at(values, indices).flatten(0, 1) for values in (logits, deltas, anchors))
+        positive, counted = matches.positive.flatten(), (matches.positive | matches.negative).flatten().float()
+        targets = torch.where(positive[:, None], rows_at(objects.boxes, matches.objects).flatten(0, 1), anchors)
+        if self.reg_decoded_bbox:
+            deltas = self.bbox_coder.decode(anchors, deltas)
+        else:
+            targets = self.bbox_coder.encode(anchors, targets)
+        total, weights = counted.sum().clamp(min=1), positive.float()[:, None]
+        return {
+            "loss_rpn_cls": self.loss_cls(logits[:, None], weights, counted[:, None], avg_factor=total),
+            "loss_rpn_bbox": self.loss_bbox(deltas, targets, weights.expand(-1, 4), avg_factor=total),
+        }
+
+    def _proposals(
+        self, logits: Tensor, deltas: Tensor, anchors: Tensor, corners: Tensor, counts: list[int], cfg: ConfigType
+    ) -> InstanceList:
+        """`counts` are the levels' numbers of anchors. One NMS serves all levels of all images."""
+        limit = cfg["nms_pre"] if cfg.get("nms_pre", -1) > 0 else max(counts)
+        best = [level.topk(min(limit, level.shape[1])).indices for level in logits.split(counts, dim=1)]
+        indices = torch.cat([own + sum(counts[:level]) for level, own in enumerate(best)], dim=1)
+        groups = torch.cat([torch.full_like(own, level) for level, own in enumerate(best)], dim=1)
+        groups = groups + len(counts) * torch.arange(len(groups), device=groups.device)[:, None]
+
+        boxes = self.bbox_coder.decode(*(rows_at(values, indices).flatten(0, 1) for values in (anchors, deltas)))
+        boxes = boxes.view(*indices.shape, 4).clamp(min=0).minimum(corners.repeat(1, 1, 2))
+        large = (boxes[..., 2:] - boxes[..., :2] > cfg.get("min_bbox_size", -1)).all(dim=2)
+        scores = logits.gather(1, indices).sigmoid().masked_fill(~large, -1)
+        kept = batched_nms(boxes.flatten(0, 1), scores.flatten(), groups.flatten(), cfg["nms"]["iou_threshold"])
+        scores = torch.full_like(scores, -1).flatten().scatter(0, kept, scores.flatten()[kept]).view_as(scores)
+
+        scores, order = scores.topk(min(cfg["max_per_img"], scores.shape[1]))
+        found = zip(rows_at(boxes, order), scores, (scores >= 0).sum(dim=1).tolist(), strict=True)
+        return [InstanceData(bboxes=own[:count], scores=values[:count]) for own, values, count in found]
