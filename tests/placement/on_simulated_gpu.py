@@ -22,6 +22,10 @@ ARCHITECTURES = _VARIANTS | {
         "faster_rcnn_gbd_dinov2_voc07",
         "backbone=dict(depth=2, out_indices=(0, 1), img_size=56), test_cfg=dict(rpn=dict(max_per_img=20))",
     ),
+    "two_resolutions": (
+        "faster_rcnn_gbd_dinov2_fine_voc07",
+        "backbone=dict(depth=2, out_indices=(0, 1), img_size=56), test_cfg=dict(rpn=dict(max_per_img=20))",
+    ),
     "regions": (
         "multi_region_bninception_ilsvrc",
         """backbone=dict(last='3a'), roi_head=dict(
@@ -64,8 +68,9 @@ def one_step_config(name):
     cfg.default_hooks.checkpoint = dict(type="CheckpointHook", by_epoch=False, interval=1)
     for split in SPLITS:
         cfg[f"{split}_dataloader"].update(num_workers=0, persistent_workers=False, batch_size=1 + (split == "train"))
+        cfg[f"{split}_dataloader"].pin_memory = False  # Pinning needs a real driver.
         for dataset in leaf_datasets(cfg, split):
-            for resize in find_steps(dataset, "Resize"):
+            for resize in (*find_steps(dataset, "Resize"), *find_steps(dataset, "RandomResize")):
                 resize["scale"] = (64, 64)
             for proposals in find_steps(dataset):
                 proposals["max_proposals"] = 6
