@@ -6,7 +6,7 @@ with fewer than the others are padded with empty ones.
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from mmdet.models.task_modules import MaxIoUAssigner, RandomSampler
@@ -62,7 +62,7 @@ class Matches(NamedTuple):
         return Matches(*(values.gather(1, indices) for values in self))
 
 
-def check_settings(owner: object, assigner: object, sampler: object) -> None:
+def check_settings(owner: object, assigner: Any, sampler: Any) -> None:
     """Refuse an assigner or a sampler whose rules `match` and `sample` do not follow."""
     assigns = isinstance(assigner, MaxIoUAssigner) and not isinstance(assigner.neg_iou_thr, tuple)
     if not (assigns and type(sampler) is RandomSampler and sampler.neg_pos_ub < 0):
