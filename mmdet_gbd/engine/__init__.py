@@ -7,6 +7,7 @@ from mmdet_gbd.engine.feature_cache.hook import FeatureCacheHook
 from mmdet_gbd.engine.finite_loss import FiniteLossHook
 from mmdet_gbd.engine.freezing import TrainOnlyHook
 from mmdet_gbd.engine.loops import ResumableIterLoop
+from mmdet_gbd.engine.report_hook import ReportHook
 from mmdet_gbd.engine.runner import GBDRunner
 from mmdet_gbd.engine.shared_batch import SharedBatchSampler
 from mmdet_gbd.engine.throughput import ThroughputHook
@@ -17,6 +18,7 @@ __all__ = [
     "FeatureCacheHook",
     "FiniteLossHook",
     "GBDRunner",
+    "ReportHook",
     "ResumableIterLoop",
     "SharedBatchSampler",
     "ThroughputHook",

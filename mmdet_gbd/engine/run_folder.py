@@ -14,6 +14,7 @@ from mmengine.dist import barrier, is_main_process
 from mmengine.hooks import Hook
 from mmengine.runner import Runner
 
+from mmdet_gbd.engine.report_files import reports_in
 from mmdet_gbd.errors import GBDError
 from mmdet_gbd.files import atomic_write, writing
 from mmdet_gbd.outputs import move_aside, write_output
@@ -142,7 +143,7 @@ class RunFolderHook(Hook):
         checkpoints, rest = folder.checkpoints(), [*folder.dumped_configs(), *folder.path.glob(_NOTE)]
         if not checkpoints and not rest:
             return
-        rest += [logs for logs in folder.logs() if logs.name != runner.timestamp]
+        rest += [logs for logs in folder.logs() if logs.name != runner.timestamp] + reports_in(folder.path)
         start = runner.cfg.get("load_from")
         start_moves = start and folder.holds(start)
         together = folder.checkpoint_dir == folder.path

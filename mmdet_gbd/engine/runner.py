@@ -35,6 +35,7 @@ from mmdet_gbd.engine.precision import fit_optim_wrapper, precision_of
 from mmdet_gbd.engine.predictions import protect_predictions
 from mmdet_gbd.engine.preparation import fit_settings, prepare_data
 from mmdet_gbd.engine.ranks import bare_model, join_processes, on_first_rank
+from mmdet_gbd.engine.report_hook import ReportHook
 from mmdet_gbd.engine.resume import ResumeHook, starting_point
 from mmdet_gbd.engine.run_config import run_config
 from mmdet_gbd.engine.run_folder import RunFolder, RunFolderHook
@@ -97,7 +98,7 @@ class GBDRunner(Runner):
             self._prepare("train")
             classes = config_classes(self.cfg, "train")
             loading = VerifyCheckpointHook(classes) if self.cfg.resume else ClassRowsHook(classes)
-            hooks = [loading, FiniteLossHook(), ResumeHook(), RunFolderHook(folder), *share_batch(self)]
+            hooks = [loading, FiniteLossHook(), ResumeHook(), RunFolderHook(folder), ReportHook(), *share_batch(self)]
             with self._hooked(hooks), explaining_channels(bare_model(self), self.cfg):
                 return super().train()
 
@@ -106,7 +107,9 @@ class GBDRunner(Runner):
             return super().val()
 
     def test(self) -> dict:
-        with self._scoring("test", [ThroughputHook(), *([MergeViewsHook()] if wants_tta(self.cfg) else [])]):
+        with self._scoring(
+            "test", [ThroughputHook(), ReportHook(), *([MergeViewsHook()] if wants_tta(self.cfg) else [])]
+        ):
             return super().test()
 
     @contextmanager

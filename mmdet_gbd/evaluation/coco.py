@@ -1,7 +1,9 @@
 """COCO's metric, on files as people save them."""
 
 import copy
+import io
 from collections.abc import Sequence
+from contextlib import redirect_stdout
 from typing import Any
 
 import numpy as np
@@ -65,6 +67,19 @@ class GBDCocoMetric(CocoMetric):
         scorer._coco_api = self._ground_truth([record for record, _ in pairs], classes)
         scorer.cat_ids, scorer.img_ids, scorer.outfile_prefix = list(range(len(classes))), list(range(len(pairs))), None
         return CocoMetric.compute_metrics(scorer, [({}, one | {"img_id": i}) for i, (_, one) in enumerate(pairs)])
+
+    def instances_in_file(self, pictures: Sequence[dict]) -> list[list[dict]]:
+        """What `ann_file` has to score for each of a dataset's entries, as its `instances` with their `area`."""
+        listed = {id_key(record.id): record for record in read_coco(str(self.ann_file)).records}
+        records = [listed[id_key(one["img_id"])]._replace(width=one["width"], height=one["height"]) for one in pictures]
+        with redirect_stdout(io.StringIO()):  # pycocotools announces its index.
+            api = self._ground_truth(records, [clean_name(name) for name in class_names(self.dataset_meta)])
+        instances: list[list[dict]] = [[] for _ in records]
+        for one in api.dataset["annotations"]:
+            x, y, width, height = one["bbox"]
+            fields = {"bbox_label": one["category_id"], "ignore_flag": one["iscrowd"], "area": one["area"]}
+            instances[one["image_id"]].append({"bbox": [x, y, x + width, y + height], **fields})
+        return instances
 
     def fast_eval_recall(
         self, results: list[dict], proposal_nums: Sequence[int], iou_thrs: Sequence[float], logger: Any = None

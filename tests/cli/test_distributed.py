@@ -79,6 +79,9 @@ def test_ranks_without_regions_or_positives_do_not_hang_and_the_metric_is_the_sa
     alone = metrics(cli("test", demo_config, checkpoint, "--device", "cpu", *options)[1])
     assert float(alone["bbox_mAP_50"]) > 0
     assert metrics(launch_warm(warm, "dist_test.sh", demo_config, checkpoint, 2, *options)) == alone
+    one, two = (json.loads(Path(f"work_dirs/tiny/report{name}.json").read_text()) for name in (".earlier-2", ""))
+    assert two["analysis"]["pictures"] == 5
+    assert two["analysis"]["overall"] == one["analysis"]["overall"]
 
 
 def test_two_processes_share_an_odd_batch_check_the_data_once_and_learn_what_one_does(cli, demo_config):

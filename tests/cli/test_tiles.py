@@ -88,6 +88,8 @@ def test_testing_on_another_folder_gives_what_detect_gives(run, tmp_path):
     found = detector(other / "val/a.png", 0)
     assert (detector.tile, len(found) > 1) == (96, True)
     np.testing.assert_allclose(sample["pred_instances"]["bboxes"], found.boxes, atol=1e-3)
+    analysis = json.loads((tmp_path / "report.json").read_text())["analysis"]
+    assert (analysis["detections"], analysis["overall"]["objects"]) == (len(found), 3)
     with pytest.raises(GBDError, match="runs in tiles of 96"):
         explain(detector, other / "val/a.png")
     with pytest.raises(GBDError, match="--tta does not work in tiles"):
