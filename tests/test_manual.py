@@ -33,6 +33,12 @@ def test_the_components_example():
     assert names["contexts"].shape == (1, 4, 64, 7, 7)
 
 
+def test_the_threshold_example():
+    names = {}
+    exec(snippets("report.md")[0], names)
+    assert names["threshold"] == 0.6
+
+
 def test_the_drop_in_lines_on_a_users_config(tmp_path):
     (tmp_path / "my_faster_rcnn.py").write_text(f"_base_ = {str(shipped_config('faster_rcnn_r18_voc07'))!r}")
     (tmp_path / "upgraded.py").write_text("".join(snippets("drop-in.md")))

@@ -36,6 +36,7 @@ def test_configs_are_inherited_from_a_wheel_in_a_cold_process(tmp_path):
     zipfile.ZipFile(wheel).extractall(tmp_path / "site")
     metadata = next((tmp_path / "site").glob("*.dist-info/METADATA")).read_text().splitlines()
     assert all("extra ==" in line for line in metadata if line.startswith("Requires-Dist: mm"))
+    assert (tmp_path / "site/mmdet_gbd/evaluation/report/templates/page.html").is_file()
 
     (tmp_path / "child.py").write_text(CHILD)
     (tmp_path / "scheme.py").write_text("_base_ = 'mmdet_gbd::gbd/mask_rcnn_gbd_r50_fpn_coco.py'")

@@ -97,7 +97,8 @@ class ReportHook(Hook):
         self._recall(runner)
         best = self._described is None or main_score(metrics) > main_score(self._described["metrics"])
         threshold = self._score(runner.val_loop, detections, describe=best)
-        epoch = runner.epoch if isinstance(runner.train_loop, EpochBasedTrainLoop) else None
+        by_epoch = isinstance(runner.train_loop, EpochBasedTrainLoop)
+        epoch = runner.epoch if by_epoch and runner.iter == runner.epoch * len(runner.train_dataloader) else None
         self._validations.append({"step": runner.iter, "epoch": epoch, "metrics": metrics, "threshold": threshold})
         if best:
             self._described = self._validations[-1]

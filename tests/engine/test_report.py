@@ -158,6 +158,14 @@ def test_a_test_split_of_its_own_needs_no_caution(plan, run):
     assert (figures()["val_is_test"], "test split" in Page().text) == (False, False)
 
 
+def test_a_folder_with_one_held_out_split_gets_the_caution_and_a_schedule_of_steps_counts_steps(plan, run):
+    plan(finding(1, 0.8), finding(2, 0.8))
+    with open("toy.py", "a") as config:
+        config.write("train_cfg = dict(by_epoch=False, max_iters=2, val_interval=1)")
+    run("--data", "data")
+    assert "step 2 , the best of 2" in Page().text and "Val is also the test split" in Page().text
+
+
 def test_a_test_keeps_trainings_report_and_resuming_goes_on_from_it(plan, run, cli):
     plan(finding(2, 0.8), finding(1, 0.6), finding(1, 0.4))
     run("train_cfg.max_epochs=2")
@@ -180,7 +188,7 @@ def test_without_detections_every_object_is_missed(plan, run):
     plan(finding(0, 0))
     run()
     assert figures()["analysis"]["mistakes"]["missed"] == {"cost": 1, "count": 2}
-    assert "No object was found." in Page().text and "AP50 0.0" in Page().text
+    assert "No object was found." in Page().text and "AP50, COCO's way 0.0" in Page().text
 
 
 def test_without_validation_there_is_only_the_loss(run):

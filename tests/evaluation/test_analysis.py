@@ -68,6 +68,7 @@ def test_intervals_are_repeatable_and_as_wide_as_chance_makes_them():
     assert first == analysed(halves)
     assert first["overall"]["AP50"]["interval"] == pytest.approx([0.4, 0.6], abs=0.025)  # 0.5 ± 1.96 √(0.25 / 100)
     assert analysed(halves[:4])["overall"]["AP50"]["interval"] is None
+    assert analysed(halves[1::2])["overall"]["AP50"] == {"value": 1, "interval": None}
 
 
 @pytest.mark.parametrize(("crowds", "inside"), [(True, IGNORED), (False, FALSE)])

@@ -71,16 +71,20 @@ def analyse(matches: Matches, classes: Sequence[str], paths: Sequence[str]) -> d
 
 
 def _scores(aps: np.ndarray, pictures_of_objects: np.ndarray) -> dict[str, Any]:
-    """From (3, B) of `weighted_aps`. An interval is widened to hold its value, which rare classes can put outside."""
+    """From (3, B) of `weighted_aps`."""
     pictures = len(np.unique(pictures_of_objects))
     scores: dict[str, Any] = {"objects": len(pictures_of_objects), "pictures": pictures}
     for name, values in zip(MEASURES, aps, strict=True):
-        interval = None
-        if pictures >= FEWEST_PICTURES:
-            low, high = np.nanquantile(values[1:], (0.025, 0.975))
-            interval = _rounded([min(low, values[0]), max(high, values[0])])
+        interval = _interval(values[0], values[1:]) if pictures >= FEWEST_PICTURES else None
         scores[name] = {"value": _rounded(values[0]), "interval": interval} if pictures else None
     return scores
+
+
+def _interval(value: float, resampled: np.ndarray) -> list[float] | None:
+    """The resamplings' spread, laid around `value`. Their own median is too high where classes are rare."""
+    low, median, high = np.nanquantile(resampled, (0.025, 0.5, 0.975))
+    ends = _rounded(np.clip(value + np.array([low, high]) - median, 0, 1))
+    return ends if ends[0] < ends[1] else None
 
 
 def _by_class(matches: Matches, classes: Sequence[str], aps: np.ndarray, kept: np.ndarray) -> list[dict[str, Any]]:

@@ -31,7 +31,7 @@ def training_charts(report: Mapping[str, Any]) -> list[Chart]:
         series = {name: np.transpose(curve) for name, curve in list(losses.items())[:_MOST_LINES]}
         charts.append(_chart("Training loss", "step", {name: (x, y) for name, (x, y) in series.items()}))
     if main := next(filter(None, (main_metric(one["metrics"]) for one in validations)), None):
-        unit = "step" if validations[0]["epoch"] is None else "epoch"
+        unit = "step" if any(one["epoch"] is None for one in validations) else "epoch"
         scale, scores = 100 if is_share(main) else 1, {}
         for key in (main, f"{main}_50", f"{main}_75"):
             if logged := [one for one in validations if key in one["metrics"]]:
@@ -41,7 +41,7 @@ def training_charts(report: Mapping[str, Any]) -> list[Chart]:
 
 
 def precision_charts(classes: Sequence[Mapping[str, Any]]) -> list[Chart]:
-    """`classes` have objects, and go from the weakest to the strongest."""
+    """Of the `classes` that have objects."""
 
     def mean(key: str) -> tuple[np.ndarray, np.ndarray]:
         return _PERCENT, 100 * np.mean([one[key] for one in classes], axis=0)
@@ -49,10 +49,9 @@ def precision_charts(classes: Sequence[Mapping[str, Any]]) -> list[Chart]:
     title = "Precision, averaged over the classes" if len(classes) > 1 else "Precision"
     charts = [_chart(title, "recall", {"IoU 0.5": mean("curve50"), "IoU 0.75": mean("curve75")}, top=100)]
     if len(classes) > 1:
-        many, half = len(classes) > _MOST_LINES, _MOST_LINES // 2
-        shown = [*classes[:half], *classes[-half:]] if many else classes
-        series = {one["name"]: (_PERCENT, 100 * np.array(one["curve50"])) for one in reversed(shown)}
-        which = "the strongest and weakest classes" if many else "each class"
+        commonest = sorted(classes, key=lambda one: -one["objects"])[:_MOST_LINES]
+        series = {one["name"]: (_PERCENT, 100 * np.array(one["curve50"])) for one in commonest}
+        which = "the commonest classes" if len(classes) > _MOST_LINES else "each class"
         charts.append(_chart(f"Precision of {which}, at IoU 0.5", "recall", series, top=100))
     return charts
 

@@ -46,7 +46,7 @@ def render(report: Mapping[str, Any], thumbnails: Mapping[tuple[str, int], Thumb
 
 
 def _headline(report: Mapping[str, Any]) -> list[Card]:
-    """The evaluator's own values. They have an interval where the report's method gives the same value."""
+    """The evaluator's own values come first. They have an interval where the report's method gives the same value."""
     metrics, analysis = report["metrics"], report["analysis"]
     coco = [one for one in compare_with_coco(metrics, analysis) if one.size == "all"] if analysis else []
     cards = [
@@ -57,11 +57,10 @@ def _headline(report: Mapping[str, Any]) -> list[Card]:
     ]
     if (main := main_metric(metrics)) and main not in [one.key for one in coco]:
         cards.insert(0, Card(main, _metric_text(main, metrics[main]), "the run's own metric"))
-    if analysis and not cards:
-        scores = {name: analysis["overall"][name] for name in MEASURES}
-        cards = [
-            Card(name, words.points(one["value"]), _MEANINGS[name], one["interval"]) for name, one in scores.items()
-        ]
+    if analysis and not coco:
+        for name in ("AP", "AP75") if metrics else MEASURES:  # VOC's and ILSVRC's own metrics are an AP50.
+            score = analysis["overall"][name]
+            cards.append(Card(f"{name}, COCO's way", words.points(score["value"]), _MEANINGS[name], score["interval"]))
     return cards
 
 

@@ -27,7 +27,7 @@ def thumbnails(analysis: Mapping[str, Any], upright: bool = True) -> dict[tuple[
     """By `("worst", place)` and `("unlabelled", place)`. A picture that cannot be read has none."""
     lists = {"worst": analysis["worst_pictures"], "unlabelled": analysis["unlabelled"]["best"]}
     entries = {(name, place): entry for name, some in lists.items() for place, entry in enumerate(some)}
-    made = {}
+    made: dict[tuple[str, int], Thumbnail] = {}
     for path in {entry["path"] for entry in entries.values()}:
         try:
             pixels = read_image(path, upright)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from mmdet_gbd.evaluation.report.analysis import FEWEST_PICTURES
 from mmdet_gbd.evaluation.report.metrics import compare_with_coco, main_metric, main_score
 
 _FEW_OBJECTS = 10
@@ -96,10 +97,11 @@ def cautions(report: Mapping[str, Any]) -> Iterator[str]:
             "Quote the evaluator's scores, which are the ones at the top."
         )
     elif report["metrics"] and not comparisons:
+        ap50 = analysis["overall"]["AP50"]
+        likely = f" (likely {' to '.join(map(points, ap50['interval']))})" if ap50["interval"] else ""
         yield (
-            f"The score at the top is the run's own metric, {main_metric(report['metrics'])}, as in the log. "
-            "The rest of this page scores boxes by COCO's method, whose AP50 for the same detections is "
-            f"{points(analysis['overall']['AP50']['value'])}."
+            f"The first score is the run's own metric, {main_metric(report['metrics'])}, as in the log. The rest of "
+            f"this page scores boxes by COCO's method, whose AP50 is {points(ap50['value'])}{likely}."
         )
 
 
@@ -124,14 +126,12 @@ def tips(report: Mapping[str, Any]) -> Iterator[Tip]:
         )
     yield from _on_classes(analysis)
     yield from _on_schedule(report["validations"])
-    interval = analysis["overall"]["AP50"]["interval"]
-    if interval is None or interval[1] - interval[0] > 0.1:
-        spread = "mean little" if interval is None else f"put AP50 anywhere from {' to '.join(map(points, interval))}"
-        yield Tip(
-            "Score on more pictures before you compare models.",
-            f"With {counted(analysis['pictures'], 'picture')}, the scores {spread}.",
-            "classes",
-        )
+    pictures, interval = analysis["overall"]["pictures"], analysis["overall"]["AP50"]["interval"]
+    wide = interval and interval[1] - interval[0] > 0.1
+    if wide or pictures < FEWEST_PICTURES:
+        spread = f"could be anywhere from {' to '.join(map(points, interval))}" if wide else "is largely chance"
+        text = f"With objects in {counted(pictures, 'picture')}, AP50 {spread}."
+        yield Tip("Score on more pictures before you compare models.", text, "classes")
 
 
 def _on_mistakes(mistakes: Mapping[str, Any]) -> Iterator[Tip]:
@@ -161,12 +161,13 @@ def _on_classes(analysis: Mapping[str, Any]) -> Iterator[Tip]:
 
 
 def _on_schedule(validations: Sequence[Mapping[str, Any]]) -> Iterator[Tip]:
-    scores = [main_score(one["metrics"]) for one in validations if one["metrics"]]
+    scored = [one for one in validations if one["metrics"]]
+    scores = [main_score(one["metrics"]) for one in scored]
     if len(scores) > 1 and scores[-1] >= max(scores[:-1]) + _WORTH_MENDING:
         yield Tip("Try training for longer.", "The score was still rising at the last validation.", "training")
     elif len(scores) > 1 and scores[-1] <= max(scores) - _WORTH_MENDING:
         text = "The score fell after it, so more pictures are likelier to help than more steps."
-        yield Tip("Use the best checkpoint, not the last.", text, "training")
+        yield Tip(f"The model was at its best at {moment(scored[scores.index(max(scores))])}.", text, "training")
 
 
 def _ap50(scores: Mapping[str, Any]) -> float:
