@@ -46,7 +46,7 @@ class ReportHook(Hook):
         self._thumbnails: dict[tuple[str, int], Thumbnail] | None = None
 
     def before_train(self, runner: Runner) -> None:
-        self._first_step, self._must_recall = runner.iter, runner.iter > 0
+        self._first_step, self._must_recall, self._validated = runner.iter, runner.iter > 0, False
 
     def after_val_iter(
         self, runner: Runner, batch_idx: int, data_batch: Any = None, outputs: Sequence | None = None
@@ -56,12 +56,12 @@ class ReportHook(Hook):
     after_test_iter = after_val_iter
 
     def after_val_epoch(self, runner: Runner, metrics: dict[str, float] | None = None) -> None:
-        detections = self._gather()
+        detections, self._validated = self._gather(), True
         threshold = on_first_rank(lambda: self._add_validation(runner, detections, finite_metrics(metrics)))
         runner.message_hub.update_info("score_thr", threshold)
 
     def after_train(self, runner: Runner) -> None:
-        if runner.iter > self._first_step:  # With nothing left to train, the folder's report stands.
+        if runner.iter > self._first_step or self._validated:  # Otherwise the folder's report stands.
             on_first_rank(lambda: self._write_training(runner, finished=True))
 
     def after_test_epoch(self, runner: Runner, metrics: dict[str, float] | None = None) -> None:
@@ -99,6 +99,8 @@ class ReportHook(Hook):
         threshold = self._score(runner.val_loop, detections, describe=best)
         by_epoch = isinstance(runner.train_loop, EpochBasedTrainLoop)
         epoch = runner.epoch if by_epoch and runner.iter == runner.epoch * len(runner.train_dataloader) else None
+        # A resumed run may repeat the validation that followed its checkpoint.
+        self._validations = [one for one in self._validations if one["step"] != runner.iter]
         self._validations.append({"step": runner.iter, "epoch": epoch, "metrics": metrics, "threshold": threshold})
         if best:
             self._described = self._validations[-1]

@@ -61,6 +61,14 @@ class PrintThreshold(Hook):
         print("score_thr is", runner.message_hub.get_info("score_thr"))
 
 
+@HOOKS.register_module(force=True)
+class ValidateFirst(Hook):
+    priority = "LOW"
+
+    def before_train(self, runner):
+        runner.val_loop.run()
+
+
 @pytest.fixture
 def plan(monkeypatch):
     def write(*splits, classes=("a", "b"), metric=COCO, file_name="{:03}.png"):
@@ -182,6 +190,14 @@ def test_a_test_keeps_trainings_report_and_resuming_goes_on_from_it(plan, run, c
     assert (figures()["analysis"], len(figures()["losses"]["loss"])) == (trained["analysis"], 3)
     run()
     assert (len(figures()["validations"]), len(figures(WORK / "earlier-1/report.json")["validations"])) == (1, 3)
+
+
+def test_a_validation_that_a_resumed_run_repeats_counts_once(plan, run):
+    plan(finding(1, 0.8))
+    run()
+    before = figures()
+    run("--resume", "custom_hooks.0.type=ValidateFirst")
+    assert figures() | {"written": ""} == before | {"written": ""}
 
 
 def test_without_detections_every_object_is_missed(plan, run):
