@@ -9,6 +9,7 @@ from mmdet_gbd.engine.finetuning.loop import FineTuneLoop
 from mmdet_gbd.engine.finite_loss import FiniteLossHook
 from mmdet_gbd.engine.freezing import TrainOnlyHook
 from mmdet_gbd.engine.loops import ResumableIterLoop
+from mmdet_gbd.engine.report_hook import ReportHook
 from mmdet_gbd.engine.runner import GBDRunner
 from mmdet_gbd.engine.shared_batch import SharedBatchSampler
 from mmdet_gbd.engine.throughput import ThroughputHook
@@ -21,6 +22,7 @@ __all__ = [
     "FineTuneLoop",
     "FiniteLossHook",
     "GBDRunner",
+    "ReportHook",
     "ResumableIterLoop",
     "SharedBatchSampler",
     "ThroughputHook",
