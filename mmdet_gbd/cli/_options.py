@@ -35,7 +35,9 @@ def add_device_arguments(parser: argparse.ArgumentParser) -> None:
 
 def add_runner_arguments(parser: argparse.ArgumentParser) -> None:
     """Add the flags that `train` and `test` share."""
-    parser.add_argument("--work-dir", help="folder for logs and checkpoints (default: work_dirs/CONFIG_NAME)")
+    parser.add_argument(
+        "--work-dir", help="folder for logs and checkpoints (default: in work_dirs, named after CONFIG or DIR)"
+    )
     add_device_arguments(parser)
     parser.add_argument("--launcher", choices=["none", "pytorch", "slurm", "mpi"], default="none", help="job launcher")
     parser.add_argument("--local-rank", "--local_rank", type=int, default=0, help="set by the launcher")

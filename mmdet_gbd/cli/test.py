@@ -1,6 +1,7 @@
 """Score a checkpoint on the test split."""
 
 import argparse
+from pathlib import Path
 
 from mmdet_gbd.cli._options import add_config_arguments, add_runner_arguments, config_from, with_runner_arguments
 from mmdet_gbd.errors import GBDError
@@ -27,8 +28,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     if args.checkpoint and args.weights:
         raise GBDError(f"Name one checkpoint: {args.checkpoint} or --weights {args.weights}.")
-    if args.data is None and (args.config is None or args.config.endswith(".safetensors")):
-        raise GBDError("Name a folder of labelled pictures with --data, or a config.")
+    if args.config is None or args.config.endswith(".safetensors"):
+        if args.data is None:
+            raise GBDError("Name a folder of labelled pictures with --data, or a config.")
+        args.work_dir = args.work_dir or f"work_dirs/{Path(args.data).expanduser().resolve().name}_test"
     from mmdet_gbd.apis.config import config_and_weights, load_config
     from mmdet_gbd.apis.runs import evaluate
 

@@ -54,7 +54,7 @@ def run(tmp_path_factory):
     init_default_scope("mmdet")
     weights = MODELS.build(cfg.model).state_dict()
     start.write_bytes(to_bytes(weights, ["dust", "Cell"], architecture=architecture_of(cfg), score_thr=0.125))
-    options = ["train_cfg.max_iters=3", "train_cfg.validations=3", "default_hooks.checkpoint.interval=1"]
+    options = ["train_cfg.max_iters=3", "train_cfg.validations=3"]
     command = ["train", "--data", str(data), "--weights", str(start), "--work-dir", str(work), *QUICK, *options]
     with pytest.MonkeyPatch.context() as patch, contextlib.redirect_stdout(io.StringIO()) as out:
         patch.setattr("mmdet_gbd.evaluation.GBDCocoMetric.compute_metrics", scoring(0.1, 0.3, 0.2))
@@ -83,7 +83,9 @@ def test_the_terminal_gets_each_validation_and_the_file_gets_the_rest(run):
 def test_the_best_step_is_kept_exactly(run):
     best = read_checkpoint(run.best)
     second, last = (read_checkpoint(run.work / f"iter_{step}.pth")["state_dict"] for step in (2, 3))
-    assert best["meta"]["val_score"] == 0.3
+    described = json.loads((run.work / "report.json").read_bytes())["described"]
+    assert (best["meta"]["val_score"], described["step"]) == (0.3, 2)
+    assert best["meta"].get("score_thr") == described["threshold"]
     torch.testing.assert_close(best["state_dict"], dict(second), rtol=0, atol=0)
     assert not all(torch.equal(value, last[key]) for key, value in second.items())
 
@@ -98,7 +100,7 @@ def test_every_command_takes_the_file_alone(run, cli, monkeypatch):
     assert {entry["label"] for entry in json.loads(Path("detections/1/predictions.json").read_bytes())} == {"cell"}
     assert cli("explain", picture, *model)[0] == 0
     status, out, _ = cli("test", *model, "--data", run.data)
-    assert (status, "coco/bbox_mAP_50" in out) == (0, True)
+    assert (status, "coco/bbox_mAP_50" in out, Path("work_dirs/cells_test/report.html").is_file()) == (0, True, True)
 
 
 def test_detection_takes_the_files_threshold(run):

@@ -15,10 +15,10 @@ def follow(plan, scores, budget=None, a_step=1.0, a_validation=5.0):
             plan.record(next(scores))
             clock += a_validation
         else:
-            rates.append(plan.next_rate())
-            clock += a_step
             if budget:
                 plan.fit_into(budget - clock, a_step, a_validation)
+            rates.append(plan.next_rate())
+            clock += a_step
     return rates, validated, clock
 
 

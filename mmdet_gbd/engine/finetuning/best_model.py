@@ -11,9 +11,9 @@ from mmdet_gbd.checkpoints.published import SCORE_THR, VAL_SCORE, to_bytes
 from mmdet_gbd.checkpoints.reading import read_checkpoint
 from mmdet_gbd.datasets.configs import config_classes
 from mmdet_gbd.datasets.fitted import fitted_in, tile_size
-from mmdet_gbd.engine.finetuning.loop import main_score
 from mmdet_gbd.engine.ranks import bare_model
 from mmdet_gbd.engine.run_folder import BEST_MODEL
+from mmdet_gbd.evaluation.report.metrics import main_score
 from mmdet_gbd.files import atomic_write
 
 
@@ -33,14 +33,13 @@ class BestModelHook(Hook):
 
     @master_only
     def before_train(self, runner: Runner) -> None:
-        # The file may be from a later step than the checkpoint that a run resumes.
         path = Path(runner.work_dir, BEST_MODEL)
         if runner.cfg.resume and path.is_file() and path.parent.samefile(Path(runner.cfg.load_from).parent):
             self._best = read_checkpoint(path)["meta"][VAL_SCORE]
 
     @master_only
     def after_val_epoch(self, runner: Runner, metrics: dict[str, float] | None = None) -> None:
-        if (score := main_score(metrics or {})) <= self._best:
+        if (score := max(0.0, main_score(metrics or {}))) <= self._best:
             return
         cfg, self._best = runner.cfg, score
         fitted = fitted_in(cfg, cfg.filename)

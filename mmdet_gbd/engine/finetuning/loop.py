@@ -21,15 +21,11 @@ from mmdet_gbd.engine.finetuning.reading import read_pictures
 from mmdet_gbd.engine.loops import ResumableIterLoop
 from mmdet_gbd.engine.ranks import bare_model, on_first_rank
 from mmdet_gbd.errors import GBDError
+from mmdet_gbd.evaluation.report.metrics import main_score
 
 _PLAN, _PICTURES = "finetuning_plan", "finetuning_pictures"  # Keys in the message hub, which checkpoints hold
 _READING_SHARE = 0.5  # of a time budget
 _STEPS_BEFORE_ESTIMATES = 3  # The first ones are slower than the rest.
-
-
-def main_score(metrics: dict[str, float]) -> float:
-    """The evaluator's first figure. COCO's metric gives none for a model that detects nothing."""
-    return max(0.0, float(next(iter(metrics.values()), 0)))
 
 
 @LOOPS.register_module()
@@ -113,17 +109,17 @@ class FineTuneLoop(ResumableIterLoop):
 
     def _take_step(self, plan: Plan, batches: Any) -> None:
         runner, start = self.runner, time.monotonic()
+        if self._deadline < math.inf and (paces := self._paces()):
+            plan.fit_into(*on_first_rank(lambda: (self._deadline - start, *paces)))
         share = plan.next_rate()
         for group in runner.optim_wrapper.optimizer.param_groups:
             group["lr"] = share * group.setdefault("initial_lr", group["lr"])
-        self._max_iters = plan.end  # The hooks log and save at the last step.
+        # MMEngine saves at the last step. With a checkpoint before each validation, resuming loses none of them.
+        self._max_iters = plan.step if plan.validation_is_due else plan.end
         runner.message_hub.update_info(_PLAN, dataclasses.asdict(plan))
         runner.model.train()
         self.run_iter(next(batches))
         self._step_seconds.append(time.monotonic() - start)
-        if self._deadline < math.inf and plan.step < plan.end and (paces := self._paces()):
-            plan.fit_into(*on_first_rank(lambda: (self._deadline - time.monotonic(), *paces)))
-            plan.end = max(plan.end, plan.step + 1)
 
     def _paces(self) -> tuple[float, float] | None:
         """The seconds of a step and of a validation. Until one has run, a picture is taken to cost as in training."""
@@ -144,7 +140,7 @@ class FineTuneLoop(ResumableIterLoop):
         with redirect_stdout(io.StringIO()), self.runner.autocast("val"):  # pycocotools prints what the log has.
             metrics = self.runner.val_loop.run()
         self._validation_seconds = time.monotonic() - start
-        score = main_score(metrics)
+        score = max(0.0, main_score(metrics))
         line = f"Step {plan.step}: on val, AP {100 * score:.1f}"
         line += "".join(f", AP50 {100 * value:.1f}" for key, value in metrics.items() if key.endswith("_mAP_50"))
         self.runner.logger.info(line + (" (the best so far)" if score > plan.best else ""))

@@ -79,4 +79,4 @@ class Plan:
         if not self.validated:
             self.validations = max(1, min(self.validations, int(seconds / 4 / a_validation)))
         steps = int((seconds - self.validations_left * a_validation) / a_step)
-        self.end = min(self.limit, self.step + max(steps, 0))
+        self.end = min(self.limit, self.step + max(steps, 1))
