@@ -59,7 +59,7 @@ def test_the_manuals_train_test_and_detect(cli, real_data, tmp_path, monkeypatch
     short = ["--cfg-options", "model.backbone.init_cfg=None", "min_epoch_images=0", "model.test_cfg.rpn.max_per_img=9"]
     short += [f"{split}_dataloader.dataset.indices=1" for split in ("train", "val", "test")]
     short += ["model.backbone.channels=8,8,8,8", "model.neck.in_channels=8,8", "model.train_cfg.rcnn.sampler.num=8"]
-    lines = re.findall(r"^mmdet-gbd ((?:train|test|detect) .*)", PAGE, re.MULTILINE)
+    lines = re.findall(r"^mmdet-gbd ((?:train|test|detect) .*faster_rcnn.*)", PAGE, re.MULTILINE)
     runs = [cli(*shlex.split(line), *short) for line in lines]
     assert [status for status, _, _ in runs] == [0, 0, 0], runs[-1][2]
     assert "Platelets" in runs[1][1] and "pascal_voc/AP50" in runs[1][1]

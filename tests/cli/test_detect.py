@@ -144,6 +144,7 @@ def test_the_manual(cli, tiny, page, written):
     film("clip.mp4")
     text = (DOCS / f"{page}.md").read_text(encoding="utf-8")
     text = text.replace("faster_rcnn_gbd_r18_voc07", str(tiny("faster").config))
+    text = text.replace("--weights best.safetensors", shlex.join(map(str, tiny("faster").options)))
     for command in re.findall(r"^mmdet-gbd (.*)", text, re.MULTILINE):
         status, _, err = cli(*shlex.split(command))
         assert status == 0, err

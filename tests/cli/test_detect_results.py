@@ -19,6 +19,8 @@ from tests.faults import room_for
 
 
 class Finds:
+    score_thr = 0.3
+
     def __init__(self, count=1, before=lambda path: None):
         boxes = np.tile([1.0, 2, 11, 22], (count, 1))
         self.found = Detections(boxes, np.full(count, 0.5), np.zeros(count, int), ["dog"] * count)

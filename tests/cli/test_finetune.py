@@ -4,6 +4,7 @@ import contextlib
 import io
 import json
 import pickle
+import re
 import shutil
 from pathlib import Path
 from types import SimpleNamespace
@@ -101,6 +102,16 @@ def test_every_command_takes_the_file_alone(run, cli, monkeypatch):
     assert cli("explain", picture, *model)[0] == 0
     status, out, _ = cli("test", *model, "--data", run.data)
     assert (status, "coco/bbox_mAP_50" in out, Path("work_dirs/cells_test/report.html").is_file()) == (0, True, True)
+
+
+def test_the_manuals_commands(run, cli, monkeypatch):
+    monkeypatch.setattr("mmdet_gbd.apis.finetune.finetune_config", lambda weights: finetune_config(run.start))
+    shutil.copytree(run.data, "my_data")
+    shutil.copy(run.data / "val/a.png", "photo.jpg")
+    page = (Path(__file__).parents[2] / "docs/own-data.md").read_text()
+    train, *others = re.findall(r"^mmdet-gbd (train --data.*|.*best.safetensors.*)", page, re.MULTILINE)
+    runs = [cli(*train.split(), *QUICK, "train_cfg.max_iters=1"), *(cli(*line.split()) for line in others)]
+    assert [status for status, _, _ in runs] == [0, 0, 0]
 
 
 def test_detection_takes_the_files_threshold(run):
