@@ -1,4 +1,4 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 READY := .venv/.ready
 
@@ -7,7 +7,7 @@ READY := .venv/.ready
 setup: $(READY)
 
 # MMCV asks for the OpenCV build that needs libGL. On a server without it, the headless build takes its place.
-$(READY): requirements.txt pyproject.toml
+$(READY): requirements.txt pyproject.toml .python-version
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install -r requirements.txt
 	$(BIN)/python -c "import cv2" 2>/dev/null || { \
