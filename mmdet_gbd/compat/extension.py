@@ -3,6 +3,7 @@
 import importlib
 import importlib.util
 import multiprocessing
+import pkgutil
 import sys
 from collections.abc import Callable
 from importlib.machinery import ModuleSpec, PathFinder
@@ -21,6 +22,8 @@ def has_compiled_mmcv() -> bool:
 
 def supply_missing_extension() -> None:
     """Install the stand-in, here and in any process started from here, unless MMCV has its own extension."""
+    # MMEngine and MMCV look for the extension with this function, which Python 3.14 no longer has.
+    vars(pkgutil).setdefault("find_loader", _find_loader)
     if _NAME not in sys.modules and not has_compiled_mmcv():
         module = importlib.util.module_from_spec(ModuleSpec(_NAME, loader=None))
         vars(module)["__getattr__"] = _look_up
@@ -28,6 +31,10 @@ def supply_missing_extension() -> None:
         # A spawned child unpickles its parent's settings before its task, whose dataset may need MMCV's ops. Naming a
         # function of ours among them makes it import this package first. There is no public hook that early.
         multiprocessing.current_process()._config[__name__] = supply_missing_extension  # type: ignore[attr-defined]
+
+
+def _find_loader(name: str) -> Any:
+    return getattr(importlib.util.find_spec(name), "loader", None)
 
 
 def _look_up(name: str) -> Callable[..., Any]:
