@@ -9,6 +9,7 @@ import pickle
 import tarfile
 import types
 import uuid
+import zipfile
 
 import numpy as np
 import pytest
@@ -191,8 +192,11 @@ def test_the_tar_format_is_read_unless_it_has_links(tmp_path):
 
 
 def test_a_torchscript_program_is_refused(tmp_path):
-    torch.jit.trace(torch.nn.Linear(1, 1), torch.ones(1)).save(str(tmp_path / "a.pth"))
-    with pytest.raises(GBDError, match=r"a\.pth: cannot be loaded"):
+    with zipfile.ZipFile(tmp_path / "a.pth", "w") as archive:  # Current PyTorch can no longer write one.
+        archive.writestr("a/data.pkl", b"\x80\x02c__torch__.torch.nn.modules.linear\nLinear\n)\x81.")
+        archive.writestr("a/constants.pkl", pickle.dumps((), protocol=2))
+        archive.writestr("a/version", "3\n")
+    with pytest.raises(GBDError, match=r"a\.pth: cannot be loaded.*__torch__"):
         load(tmp_path / "a.pth")
 
 

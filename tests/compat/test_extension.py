@@ -6,6 +6,7 @@ import mmcv.ops
 import pytest
 import torch
 import torchvision
+from mmengine.utils.dl_utils import mmcv_full_available
 
 from mmdet_gbd import GBDError
 from mmdet_gbd.compat import kernels
@@ -19,6 +20,10 @@ lite = pytest.mark.skipif(has_compiled_mmcv(), reason="MMCV is compiled")
 def use_our_kernels(monkeypatch):
     for name in ("nms", "roi_align", "roi_pool"):
         monkeypatch.setattr(sys.modules[f"mmcv.ops.{name}"], "ext_module", kernels)
+
+
+def test_mmengine_can_tell_whether_the_extension_is_compiled():
+    assert mmcv_full_available() == has_compiled_mmcv()
 
 
 @compiled

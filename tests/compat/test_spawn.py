@@ -9,7 +9,7 @@ import pytest
 
 from mmdet_gbd.compat.extension import has_compiled_mmcv
 
-FRESH = [method for method in multiprocessing.get_all_start_methods() if method != "fork"]
+FRESH = sorted({"spawn", "forkserver"} & set(multiprocessing.get_all_start_methods()))
 # Like a notebook or a package's `__main__`, a program given with -c is not run again by its children.
 _PROGRAM = """
 import multiprocessing, sys, mmdet_gbd
