@@ -130,7 +130,7 @@ def detect_in_tiles(
         if found.masks is not None:
             shape = found.masks.shape[1:]
             patches += [found.masks[row][_covered(box, *shape)].copy() for row, box in enumerate(found.boxes)]
-    boxes, scores, labels = (np.concatenate([part[field] for part in parts]) for field in range(3))
+    boxes, scores, labels = (np.concatenate(field) for field in zip(*(part[:3] for part in parts), strict=True))
     kept = merge(boxes, scores, labels, np.repeat(np.arange(len(tiles)), [len(part.scores) for part in parts]), tiles)
     kept = kept[scores[kept] >= score_thr]
     masks = None if found.masks is None else PatchMasks([patches[row] for row in kept], boxes[kept], height, width)

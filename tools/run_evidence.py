@@ -10,6 +10,7 @@ import statistics
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from mmengine.config import Config
 from terminaltables import GithubFlavoredMarkdownTable
@@ -67,7 +68,7 @@ def summary(runs: Runs) -> str:
 
     means = [[config, len(seeds), *(mean(config, name) for name in SCORES)] for config, seeds in runs.items()]
     pairs = [[b, a, *(difference(a, b, name) for name in SCORES)] for a, b in itertools.combinations(runs, 2)]
-    tables = [[["config", "seeds", *SCORES], *means], [["config", "against", *SCORES], *pairs]]
+    tables: list[list[Any]] = [[["config", "seeds", *SCORES], *means], [["config", "against", *SCORES], *pairs]]
     return "\n\n".join(GithubFlavoredMarkdownTable(rows).table for rows in tables if len(rows) > 1)
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
@@ -105,7 +105,8 @@ def _load(folder: str) -> dict[int, tuple]:
         return {}
     if content[:8] != xxhash.xxh3_64_digest(content[8:]):
         return {}
-    return {row[0]: row for row in np.frombuffer(content, _ROW, offset=8).tolist()}
+    rows: list[Any] = np.frombuffer(content, _ROW, offset=8).tolist()
+    return {row[0]: row for row in rows}
 
 
 def _save(folder: str, rows: dict[int, tuple]) -> None:

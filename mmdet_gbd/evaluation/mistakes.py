@@ -74,7 +74,7 @@ def confusions(matches: Matches, classes: int, kept: np.ndarray) -> list[tuple[i
     labelled = np.concatenate([hits, objects.labels[theirs], objects.labels[left], np.full(false.sum(), classes)])
     detected = np.concatenate([hits, found.labels[rows], np.full(left.sum(), classes), found.labels[false]])
     cells, counts = np.unique(labelled * (classes + 1) + detected, return_counts=True)
-    return [(*divmod(cell, classes + 1), count) for cell, count in zip(cells.tolist(), counts.tolist(), strict=True)]
+    return list(zip((cells // (classes + 1)).tolist(), (cells % (classes + 1)).tolist(), counts.tolist(), strict=True))
 
 
 def unlabelled(matches: Matches, kept: np.ndarray) -> np.ndarray:

@@ -90,8 +90,11 @@ def _interval(value: float, resampled: np.ndarray) -> list[float] | None:
 def _by_class(matches: Matches, classes: Sequence[str], aps: np.ndarray, kept: np.ndarray) -> list[dict[str, Any]]:
     found, objects, entries = matches.found, matches.objects, []
     for label, rows in enumerate(ranked_by_class(found.scores, found.labels, len(classes))):
-        scores = _scores(aps[label], objects.picture[matches.counted & (objects.labels == label)])
-        hits, false = (int((matches.outcome[rows[kept[rows]]] == one).sum()) for one in (HIT, FALSE))
+        own = matches.counted & (objects.labels == label)
+        scores = _scores(aps[label], objects.picture[own])
+        shown = rows[kept[rows]]
+        outcomes = matches.outcome[shown].tolist()
+        hits, false = outcomes.count(HIT), outcomes.count(FALSE)
         curves = {
             name: _rounded(precision_curve(matches.outcomes[rows, 0, at], total), 3)
             if (total := scores["objects"])
@@ -109,9 +112,11 @@ def _worst_pictures(
     hits, false, left = kept & (matches.outcome == HIT), kept & (kinds >= 0), mistakes.unfound(matches, kept)
     faults = np.bincount(np.append(found.picture[false], objects.picture[left]), minlength=matches.pictures)
     entries = []
-    for picture in np.argsort(-faults, kind="stable")[: min(_WORST_PICTURES, np.count_nonzero(faults))]:
-        right, wrong = (np.flatnonzero(rows & (found.picture == picture)) for rows in (hits, false))
-        lost, ignored = (np.flatnonzero(rows & (objects.picture == picture)) for rows in (left, ~matches.counted))
+    for picture in np.argsort(-faults, kind="stable")[: min(_WORST_PICTURES, np.count_nonzero(faults))].tolist():
+        right, wrong = (np.flatnonzero(rows & (found.picture == picture)).tolist() for rows in (hits, false))
+        lost, ignored = (
+            np.flatnonzero(rows & (objects.picture == picture)).tolist() for rows in (left, ~matches.counted)
+        )
         boxes = {
             "found": [_detection(matches, classes, row) for row in right[:_MOST_BOXES]],
             "false": [
