@@ -60,30 +60,24 @@ model = dict(
     ),
 )
 
+resize = dict(type="Resize", scale=(416, 320), keep_ratio=True)
+mirror = dict(type="RandomFlip", prob=1.0)
+# Three views of each image, so that the transformer's maps can be cached.
+views = [[resize], [dict(resize, scale=(352, 272)), mirror], [dict(resize, scale=(480, 368)), mirror]]
 train_pipeline = [
     dict(type="LoadImageFromFile"),
     dict(type="LoadAnnotations", with_bbox=True),
-    dict(type="RandomResize", scale=(416, 320), ratio_range=(0.7, 1.5), keep_ratio=True),
-    dict(type="RandomCrop", crop_size=(416, 416), allow_negative_crop=True),
-    dict(type="RandomFlip", prob=0.5),
+    dict(type="RandomChoice", transforms=views),
     dict(type="PackDetInputs"),
 ]
 test_pipeline = [
     dict(type="LoadImageFromFile"),
-    dict(type="Resize", scale=(416, 320), keep_ratio=True),
+    resize,
     dict(type="LoadAnnotations", with_bbox=True),
     dict(type="PackDetInputs", meta_keys=("img_id", "img_path", "ori_shape", "img_shape", "scale_factor")),
 ]
-# Batches that mix wide and tall pictures mostly have the crop's size, and a GPU plans its kernels anew for each size.
-train_dataloader = dict(
-    batch_size=16,
-    batch_sampler=None,
-    num_workers=min(_base_.workers, 2),
-    persistent_workers=_base_.workers > 0,
-    pin_memory=_base_.workers > 0,
-    dataset=dict(pipeline=train_pipeline, use_ignored=True),
-)
+train_dataloader = dict(dataset=dict(pipeline=train_pipeline, use_ignored=True))
 val_dataloader = test_dataloader = dict(dataset=dict(pipeline=test_pipeline))
-train_cfg = dict(max_epochs=16, val_interval=16)
+train_cfg = dict(max_epochs=10, val_interval=10)
 optim_wrapper = dict(optimizer=dict(lr=1e-3, weight_decay=0.1))
-auto_scale_lr = dict(base_batch_size=16)
+default_hooks = dict(feature_cache=dict(max_gb=40))

@@ -5,6 +5,7 @@ import torch
 from mmdet.models import RPNHead
 from mmengine.runner import CheckpointLoader
 from PIL import Image
+from timm.layers import PatchEmbed
 
 from mmdet_gbd import GBDError
 from mmdet_gbd.apis.config import load_config
@@ -45,6 +46,35 @@ def test_features_are_reused_flips_included_and_change_nothing(run):
     computed, uncached = run({"train_cfg.max_epochs": 4, "default_hooks.feature_cache.max_gb": 0})
     assert computed == 32
     torch.testing.assert_close(first, uncached, atol=1e-4, rtol=0)
+
+
+@on_cpu
+@pytest.mark.usefixtures("run")
+def test_a_transformers_maps_are_reused_while_its_fine_stream_learns(monkeypatch):
+    pictures, forward = [], PatchEmbed.forward
+    monkeypatch.setattr(PatchEmbed, "forward", lambda layer, x: pictures.append(len(x)) or forward(layer, x))
+    steps = [{"type": name} for name in ("LoadImageFromFile", "LoadAnnotations", "PackDetInputs")]
+    options = FROZEN | {
+        "model.backbone": {"depth": 1, "out_indices": (0,), "img_size": 56, "init_cfg": None},
+        "model.neck.in_channels": [384],
+        "model.train_cfg.rcnn.sampler.num": 8,
+        "train_dataloader.dataset.pipeline": steps,
+        "train_cfg.max_epochs": 2,
+        "min_epoch_images": 0,
+        "randomness.seed": 0,
+    }
+
+    def weights(max_gb):
+        settings = options | {"default_hooks.feature_cache.max_gb": max_gb}
+        return train(
+            load_config("faster_rcnn_gbd_dinov2_fine_voc07", settings, "work_dirs/demo/data")
+        ).model.state_dict()
+
+    cached = weights(1)
+    assert sum(pictures) == 8
+    assert cached["backbone.fine.model.layer2.0.bn1.num_batches_tracked"] == 4
+    torch.testing.assert_close(cached, weights(0), atol=1e-4, rtol=0)
+    assert sum(pictures) == 8 + 16
 
 
 @on_cpu

@@ -9,17 +9,27 @@ from mmengine.hooks import Hook
 from mmengine.runner import Runner
 
 from mmdet_gbd.engine.feature_cache.fingerprints import Fingerprint
-from mmdet_gbd.engine.feature_cache.modules import CachedModule, CachedRPN, LazyPreprocessor
+from mmdet_gbd.engine.feature_cache.modules import CachedModule, CachedRPN, CachedTokens, LazyPreprocessor
 from mmdet_gbd.engine.feature_cache.store import FeatureStore
 from mmdet_gbd.engine.feature_cache.wrapper import TransparentWrapper
 from mmdet_gbd.engine.ranks import bare_model
 from mmdet_gbd.files import cache_dir
+from mmdet_gbd.models.backbones.two_resolution import TwoResolutionBackbone
+
+
+def _is_frozen(module: Any) -> bool:
+    return Fingerprint(module, None).is_frozen()
+
+
+def _only_tokens_are_frozen(backbone: Any) -> bool:
+    return isinstance(backbone, TwoResolutionBackbone) and _is_frozen(backbone.model) and not _is_frozen(backbone)
 
 
 def _is_cacheable(model: Any) -> bool:
     preprocessor = model.data_preprocessor
     plain = type(preprocessor) is DetDataPreprocessor and not (preprocessor.batch_augments or preprocessor.pad_seg)
-    return plain and preprocessor.device.type == "cpu" and Fingerprint(model.backbone, None).is_frozen()
+    frozen = _is_frozen(model.backbone) or _only_tokens_are_frozen(model.backbone)
+    return plain and preprocessor.device.type == "cpu" and frozen
 
 
 def _wrappers(model: Any, settings: Mapping[str, Any], store: FeatureStore) -> dict[str, TransparentWrapper]:
@@ -28,8 +38,10 @@ def _wrappers(model: Any, settings: Mapping[str, Any], store: FeatureStore) -> d
     with_neck = stock and model.with_neck
     wrappers: dict[str, TransparentWrapper] = {
         "data_preprocessor": LazyPreprocessor(model.data_preprocessor, settings["data_preprocessor"]),
-        "backbone": CachedModule(model.backbone, settings["backbone"], store, stay_lazy=with_neck),
     }
+    if _only_tokens_are_frozen(model.backbone):
+        return wrappers | {"backbone": CachedTokens(model.backbone, settings["backbone"], store)}
+    wrappers["backbone"] = CachedModule(model.backbone, settings["backbone"], store, stay_lazy=with_neck)
     if with_neck:
         wrappers["neck"] = CachedModule(model.neck, settings["neck"], store)
     if stock and model.with_rpn and type(model.rpn_head) is RPNHead:

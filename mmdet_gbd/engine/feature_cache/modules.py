@@ -21,6 +21,7 @@ from torch import Tensor, nn
 from mmdet_gbd.engine.feature_cache.fingerprints import Fingerprint, digest
 from mmdet_gbd.engine.feature_cache.store import FeatureStore
 from mmdet_gbd.engine.feature_cache.wrapper import TransparentWrapper
+from mmdet_gbd.models.backbones.two_resolution import TwoResolutionBackbone
 
 
 @dataclass(frozen=True)
@@ -90,12 +91,15 @@ class CachedModule(TransparentWrapper):
             return self.wrapped(inputs)
         if not self.fingerprint.is_frozen():
             return self.wrapped(inputs.load())
+        return self._from_store(inputs, self.wrapped)
+
+    def _from_store(self, inputs: LazyBatch, compute: Callable[[Any], Sequence[Tensor]]) -> Any:
         fingerprint = self.fingerprint.current()
         keys = [digest([key, fingerprint]) for key in inputs.keys]
 
         @torch.no_grad()
         def compute_one(index: int) -> Sequence[Tensor]:
-            return self.wrapped(inputs.compute_one(index))
+            return compute(inputs.compute_one(index))
 
         def maps_of(index: int) -> list[Tensor]:
             return [level[0].permute(1, 2, 0).contiguous() for level in compute_one(index)]
@@ -107,6 +111,18 @@ class CachedModule(TransparentWrapper):
             return levels
 
         return LazyBatch(keys, compute_one, load) if self.stay_lazy else load()
+
+
+class CachedTokens(CachedModule):
+    """A `TwoResolutionBackbone` whose fine stream learns, so that only its transformer's maps can be kept."""
+
+    def __init__(self, backbone: TwoResolutionBackbone, settings: Any, store: FeatureStore) -> None:
+        super().__init__(backbone, settings, store)
+        vars(self)["fingerprint"] = Fingerprint(backbone.model, [settings, "tokens"])
+
+    def _from_store(self, inputs: LazyBatch, compute: Callable[[Any], Sequence[Tensor]]) -> Any:
+        tokens = super()._from_store(inputs, self.wrapped.tokens)
+        return *self.wrapped.fine(inputs.load()), *tokens
 
 
 class CachedRPN(TransparentWrapper):

@@ -45,6 +45,11 @@ class TwoResolutionBackbone(TimmBackbone):
         return {**super().fetch_weights(source), **{f"fine.{key}": value for key, value in fine.items()}}
 
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
+        tokens = self.tokens(images)
+        return *self.fine(images), *tokens
+
+    def tokens(self, images: Tensor) -> tuple[Tensor, ...]:
+        """The transformer's maps alone."""
         height, width = images.shape[2:]
         if height % self.token_stride or width % self.token_stride:
             raise GBDError(
@@ -52,7 +57,7 @@ class TwoResolutionBackbone(TimmBackbone):
                 f"{width}x{height}. Set model.data_preprocessor.pad_size_divisor={self.token_stride}."
             )
         size = [side // self.token_stride * self.patch_size for side in (height, width)]
-        return *self.fine(images), *super().forward(functional.interpolate(images, size, mode="bilinear"))
+        return super().forward(functional.interpolate(images, size, mode="bilinear"))
 
     def train(self, mode: bool = True) -> "TwoResolutionBackbone":
         super().train(mode)
