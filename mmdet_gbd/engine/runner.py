@@ -1,6 +1,7 @@
 """The runner that our configs name, so that MMDetection's scripts and our commands give the same run."""
 
 import copy
+import multiprocessing
 import sys
 import time
 import uuid
@@ -222,6 +223,9 @@ class GBDRunner(Runner):
         return built
 
     def setup_env(self, env_cfg: dict) -> None:
+        # A progress bar's lock settles on Python's default start method, which MMEngine would report as the user's.
+        if multiprocessing.get_start_method(allow_none=True) == multiprocessing.get_all_start_methods()[0]:
+            multiprocessing.set_start_method(None, force=True)
         super().setup_env(env_cfg)
         name = [new_log_folder(Path(self.work_dir)) if is_main_process() else None]
         broadcast_object_list(name)

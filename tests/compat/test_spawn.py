@@ -34,6 +34,14 @@ def test_any_child_has_mmcvs_extension(method):
     assert result.returncode == 0, result.stderr[-3000:]
 
 
+@pytest.mark.filterwarnings("error:Multi-processing start method")
+@pytest.mark.usefixtures("_restored_start_method")
+def test_pythons_default_start_method_gives_way_to_the_configs_in_silence(cli, demo_config):
+    multiprocessing.set_start_method(multiprocessing.get_all_start_methods()[0], force=True)
+    status, _, err = cli("train", demo_config)
+    assert status == 0, err
+
+
 @pytest.mark.filterwarnings("ignore:Multi-processing start method")
 @pytest.mark.usefixtures("_restored_start_method")
 def test_a_spawned_worker_loads_a_stock_dataset(cli, demo_config):
