@@ -1,12 +1,12 @@
 import itertools
 import math
+import pkgutil
 import sys
 
 import mmcv.ops
 import pytest
 import torch
 import torchvision
-from mmengine.utils.dl_utils import mmcv_full_available
 
 from mmdet_gbd import GBDError
 from mmdet_gbd.compat import kernels
@@ -23,7 +23,7 @@ def use_our_kernels(monkeypatch):
 
 
 def test_mmengine_can_tell_whether_the_extension_is_compiled():
-    assert mmcv_full_available() == has_compiled_mmcv()
+    assert bool(pkgutil.find_loader("mmcv._ext")) == has_compiled_mmcv()
 
 
 @compiled
