@@ -10,6 +10,7 @@ from mmdet.structures.bbox import bbox2roi
 from mmdet.utils import ConfigType, InstanceList, OptConfigType
 from torch import Tensor
 
+from mmdet_gbd.models.roi_heads.mask_loss import loss_on_outlined
 from mmdet_gbd.models.roi_heads.postprocessing import PostprocessingMixin
 from mmdet_gbd.models.roi_heads.screening import Prediction, predict_in_slices, refine, screen_threshold
 from mmdet_gbd.models.roi_heads.side_head import SideHead
@@ -48,6 +49,12 @@ class GBDRoIHead(PostprocessingMixin, StandardRoIHead):
         if self.screen is not None:
             losses |= self.screen.loss("screen", self.screen([level.detach() for level in x], rois), rois, targets)
         return {"loss_bbox": losses, "bbox_feats": contexts}
+
+    def mask_loss(
+        self, x: Sequence[Tensor], sampling_results: list[SamplingResult], bbox_feats: Tensor, truths: InstanceList
+    ) -> dict[str, Any]:
+        positives = [(result.pos_priors, result.pos_assigned_gt_inds) for result in sampling_results]
+        return {"loss_mask": loss_on_outlined(self, x, positives, truths)}
 
     def _bbox_forward(self, x: Sequence[Tensor], rois: Tensor) -> dict[str, Tensor]:
         def through_block(chosen: Tensor | slice) -> Prediction:

@@ -17,6 +17,7 @@ from torch import Tensor
 from mmdet_gbd.errors import GBDError
 from mmdet_gbd.models.batch_sampling import Matches, Objects, check_settings, has_area, match, padded, rows_at, sample
 from mmdet_gbd.models.roi_heads.gbd_roi_head import GBDRoIHead
+from mmdet_gbd.models.roi_heads.mask_loss import loss_on_outlined
 from mmdet_gbd.models.roi_heads.screening import Prediction, predict_in_slices, refine, screen_threshold
 from mmdet_gbd.models.roi_heads.side_head import SideHead
 
@@ -45,8 +46,8 @@ class RefiningRoIHead(GBDRoIHead):
 
     def __init__(self, cascade: bool = True, iou_power: float = 1.0, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        if not kwargs.get("screen") or not self.bbox_head.reg_class_agnostic or self.with_mask:
-            raise GBDError("RefiningRoIHead: expected a screen, bbox_head.reg_class_agnostic=True and no mask head.")
+        if not kwargs.get("screen") or not self.bbox_head.reg_class_agnostic:
+            raise GBDError("RefiningRoIHead: expected a screen, and bbox_head.reg_class_agnostic=True.")
         if iou_power < 0:
             raise GBDError(f"RefiningRoIHead: expected an iou_power of at least 0, got {iou_power}.")
         if self.train_cfg:
@@ -72,6 +73,10 @@ class RefiningRoIHead(GBDRoIHead):
         if self.cascade:
             rois = self._moved(rois, first[1].detach())
             matches = match(rois[:, 1:].reshape(boxes.shape), counted, objects, self.bbox_assigner)
+        if self.with_mask:
+            images = zip(rois[:, 1:].reshape(boxes.shape), matches.objects, matches.positive, strict=True)
+            positives = [(regions[rows], owners[rows]) for regions, owners, rows in images]
+            losses |= loss_on_outlined(self, x, positives, [one.gt_instances for one in batch_data_samples])
         second = self.bbox_head(self.bbox_roi_extractor(x, rois))
         return losses | self._losses(self.bbox_head, second, rois, matches, objects)
 
