@@ -10,7 +10,7 @@ from typing import Any
 
 from mmengine.config import Config, ConfigDict
 
-from mmdet_gbd.datasets.configs import leaf_datasets
+from mmdet_gbd.datasets.configs import leaf_datasets, metrics_of, type_name
 from mmdet_gbd.errors import GBDError
 
 _PARTS = {"model", "train_pipeline", "test_pipeline"}
@@ -18,16 +18,21 @@ _WORDS = {
     "type": """
         FasterRCNN DetDataPreprocessor TimmBackbone TokenPyramid RPNHead AnchorGenerator DeltaXYWHBBoxCoder
         GBDRoIHead MultiContextRoIExtractor RoIAlign RoIPool GBDBBoxHead FCTail GatedBiDirectionalNeck
+        TwoResolutionBackbone TwoResolutionPyramid BatchedRPNHead RefiningRoIHead SingleRoIExtractor FCNMaskHead BN
         CrossEntropyLoss L1Loss SmoothL1Loss GIoULoss MaxIoUAssigner RandomSampler nms
-        LoadImageFromFile LoadAnnotations Resize RandomChoice RandomFlip PackDetInputs
+        LoadImageFromFile LoadAnnotations LoadMaskAnnotations PackDetInputs
+        Resize RandomResize RandomChoice RandomCrop RandomFlip
     """,
     "model_name": "vit_small_patch14_dinov2 resnet18 resnet50",
+    "train_from": "layer1 layer2 layer3 layer4",
     "merge": "conv max",
     "meta_keys": "img_id img_path ori_shape img_shape scale_factor instances",
 }
 # timm takes any other key as an argument, and some of those open a file or download without any text.
-_TIMM_KEYS = {"type", "model_name", "out_indices", "frozen", "norm_eval", "dynamic_img_size"}
+_TIMM_KEYS = {"type", "model_name", "out_indices", "frozen", "norm_eval", "dynamic_img_size", "train_from"}
+_TIMM_KEYS |= {"token_stride", "fine", "fine_checkpoint"}  # `TwoResolutionBackbone` keeps these from timm.
 _REACHING_KEYS = {"init_cfg", "pretrained", "backend_args", "file_client_args"}
+_EMPTIED_KEYS = {"fine_checkpoint"}  # They name a file too, but their component cannot be built without them.
 
 
 def architecture_of(cfg: Config) -> str:
@@ -48,11 +53,26 @@ def apply_architecture(cfg: Config, text: Any, origin: str) -> None:
     for split, pipeline in (("train", "train"), ("val", "test"), ("test", "test")):
         for dataset in leaf_datasets(cfg, split):
             dataset.pipeline = ConfigDict(ast.literal_eval(text))[f"{pipeline}_pipeline"]
+    match_metrics_to_model(cfg)
+
+
+def has_mask_head(cfg: Config) -> bool:
+    return bool((cfg.model.get("roi_head") or {}).get("mask_head"))
+
+
+def match_metrics_to_model(cfg: Config) -> None:
+    """Score masks where the model has them, in place. They come first, so that the best model is chosen by them."""
+    for metric in (*metrics_of(cfg, "val"), *metrics_of(cfg, "test")):
+        if type_name(metric) == "GBDCocoMetric" and has_mask_head(cfg):
+            metric.update(metric=["segm", "bbox"], partial_masks=True)
+        elif metric.pop("partial_masks", False):
+            metric.update(metric="bbox")
 
 
 def _plain(node: Any) -> Any:
     if isinstance(node, Mapping):
-        return {key: _plain(value) for key, value in node.items() if key not in ("init_cfg", "_scope_")}
+        kept = {key: value for key, value in node.items() if key not in ("init_cfg", "_scope_")}
+        return {key: None if key in _EMPTIED_KEYS else _plain(value) for key, value in kept.items()}
     return type(node)(map(_plain, node)) if isinstance(node, list | tuple) else node
 
 
@@ -71,7 +91,8 @@ def _refused(node: Any, path: str, key: str) -> Iterator[str]:
     if isinstance(node, dict):
         for name, value in node.items():
             unknown = "model_name" in node and name not in _TIMM_KEYS
-            if not isinstance(name, str) or name.startswith("_") or name in _REACHING_KEYS or unknown:
+            reaching = name in _REACHING_KEYS or (name in _EMPTIED_KEYS and value is not None)
+            if not isinstance(name, str) or name.startswith("_") or reaching or unknown:
                 yield f"the key {name!r:.60} in {path}"
             yield from _refused(value, f"{path}.{name}".lstrip("."), name)
     elif isinstance(node, list | tuple):

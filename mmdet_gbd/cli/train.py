@@ -10,6 +10,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_config_arguments(parser, without_config="fine-tune the shipped detector on --data, into best.safetensors")
     parser.add_argument("--weights", metavar="FILE", help="without a config: start from this best.safetensors")
     parser.add_argument("--minutes", type=float, metavar="N", help="without a config: finish within N minutes")
+    parser.add_argument("--masks", action="store_true", help="without a config: learn the masks in --data too")
     add_runner_arguments(parser)
     parser.add_argument(
         "--resume", nargs="?", const="auto", metavar="CHECKPOINT", help="go on from this or the last whole checkpoint"
@@ -26,12 +27,14 @@ def run(args: argparse.Namespace) -> None:
         raise GBDError(
             f"{args.config}: a config sets its own start and length, so leave out either it or --weights and --minutes."
         )
+    if args.config is not None and args.masks:
+        raise GBDError(f"{args.config}: a config sets its own heads, so leave out either it or --masks.")
     from mmdet_gbd.apis.config import parse_options
     from mmdet_gbd.apis.finetune import config_for_folder
     from mmdet_gbd.apis.runs import train
 
     if args.config is None:
-        cfg = config_for_folder(args.data, args.weights, args.minutes, parse_options(args.cfg_options))
+        cfg = config_for_folder(args.data, args.weights, args.minutes, parse_options(args.cfg_options), args.masks)
     else:
         cfg = config_from(args)
     train(with_runner_arguments(cfg, args), args.amp, args.resume, args.auto_scale_lr, args.device)

@@ -21,11 +21,14 @@ from mmdet_gbd.datasets.configs import (
     class_counts,
     dataset_class,
     dataset_classes,
+    find_steps,
     leaf_datasets,
     metrics_of,
     type_name,
 )
 from mmdet_gbd.datasets.copies import Shot, trained_on
+from mmdet_gbd.datasets.mask_loading import LoadMaskAnnotations
+from mmdet_gbd.datasets.masks import is_outline, why_damaged
 from mmdet_gbd.datasets.object_sizes import size_notes
 from mmdet_gbd.datasets.records import clean_name, forget_parsed, without_gc
 from mmdet_gbd.datasets.report import Report, SplitReport, abridged
@@ -57,6 +60,9 @@ def check_config(cfg: Mapping, splits: Sequence[str] = SPLITS) -> Report:
             dataset, infos = read_dataset(leaf, counts.dropped)
             _count(infos, class_names(dataset.metainfo), counts)
             _check_masks(leaf, infos)
+            scored = any(metric.get("partial_masks") for metric in metrics_of(cfg, split))
+            if scored or any(find_steps(leaf, LoadMaskAnnotations.__name__)):
+                report.notes += _check_partial_masks(split, infos)
             if not leaf.get("backend_args"):
                 shots[split] += check_pictures(infos, dataset, leaf)
             report.notes += _name_faults(split, getattr(dataset, "faults", [])) + size_notes(cfg, split, infos)
@@ -202,6 +208,19 @@ def _count(infos: list[dict], classes: Sequence[str], counts: SplitReport) -> No
         names = [classes[label] for label in labels if label in range(len(classes))]
         counts.class_boxes.update(names)
         counts.class_images.update(dict.fromkeys(names, 1))
+
+
+def _check_partial_masks(split: str, infos: list[dict]) -> list[str]:
+    """Stop at a damaged mask. Gives a note on the objects that have none."""
+    outlined = []
+    for info in infos:
+        for one in info.get("instances", []):
+            if one.get("mask") and (fault := why_damaged(one["mask"], one["bbox"], info["height"], info["width"])):
+                raise GBDError(f"{info.get('ann_path') or split}: a mask in {info['img_path']} {fault}.")
+            if not one.get("ignore_flag"):
+                outlined.append(is_outline(one.get("mask")))
+    bare = f"{outlined.count(False):,} of {len(outlined):,} objects"
+    return [] if all(outlined) else [f"{split}: {bare} have only a box, and count for boxes but not for masks"]
 
 
 def _check_masks(config: Mapping, infos: list[dict]) -> None:

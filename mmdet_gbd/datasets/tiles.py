@@ -14,7 +14,8 @@ _EMPTY_TILES = 0.25  # for each tile with an object
 def tile_infos(infos: Sequence[Mapping], size: int, input_size: Sequence[int]) -> list[dict]:
     """An entry for each tile that has an object, and for a few of each picture's others.
 
-    Sizes and boxes are those of what `Tile.cut` gives. Each entry has its `Tile` under `tile`.
+    Sizes and boxes are those of what `Tile.cut` gives. Each entry has its `Tile` under `tile`. Masks stay in
+    the picture's pixels, and `tile_frame` is the matrix that takes those to the tile's.
     """
     entries = []
     for info in infos:
@@ -43,8 +44,11 @@ def _contents(tile: Tile, instances: Sequence[Mapping], boxes: np.ndarray, input
             "bbox": box,
             "bbox_label": instances[row]["bbox_label"],
             "ignore_flag": int(instances[row].get("ignore_flag") or shares[row] < _VISIBLE),
+            **({"mask": instances[row]["mask"]} if "mask" in instances[row] else {}),
         }
         for row, box in zip(rows.tolist(), moved.tolist(), strict=True)
     ]
     width, height = tile.shrunk_size(input_size)
-    return {"tile": tile, "width": width, "height": height, "instances": inside}
+    across, down = tile.scale(input_size)[:2].tolist()
+    frame = [[across, 0, -tile.x1 * across], [0, down, -tile.y1 * down], [0, 0, 1]]
+    return {"tile": tile, "tile_frame": frame, "width": width, "height": height, "instances": inside}

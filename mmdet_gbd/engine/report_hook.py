@@ -21,6 +21,7 @@ from mmdet_gbd.engine.report_files import FORMAT, ReportFiles, last_training_rep
 from mmdet_gbd.engine.report_scenes import Found, Key, detections_in, rules_of, scenes_of
 from mmdet_gbd.evaluation.matching import match
 from mmdet_gbd.evaluation.report.analysis import analyse
+from mmdet_gbd.evaluation.report.masks import analyse_masks
 from mmdet_gbd.evaluation.report.metrics import finite_metrics, main_score
 from mmdet_gbd.evaluation.report.page import render
 from mmdet_gbd.evaluation.report.thumbnails import Thumbnail, thumbnails
@@ -88,9 +89,11 @@ class ReportHook(Hook):
             self._analysis = self._thumbnails = None
         if all(scene.ignored.all() for scene in scenes):
             return None
-        matches = match(scenes, rules_of(metrics))
+        rules, classes = rules_of(metrics), class_names(dataset.metainfo)
+        matches = match(scenes, rules)
         if describe:
-            self._analysis = analyse(matches, class_names(dataset.metainfo), [scene.path for scene in scenes])
+            self._analysis = analysis = analyse(matches, classes, [scene.path for scene in scenes])
+            analysis["masks"] = analyse_masks(scenes, rules, matches, classes, analysis["threshold"]["used"])
         return threshold_of(matches)
 
     def _add_validation(self, runner: Runner, detections: dict[Key, Found], metrics: dict[str, float]) -> float | None:

@@ -15,19 +15,22 @@ from mmengine.runner import Runner
 from mmengine.structures import InstanceData
 from torch import nn
 
-from mmdet_gbd.datasets.configs import leaf_datasets, type_name
+from mmdet_gbd.datasets.configs import find_steps, leaf_datasets, type_name
 from mmdet_gbd.datasets.fitted import anchors_of, input_size, tile_size
+from mmdet_gbd.datasets.masks import run_lengths_of_patch
 from mmdet_gbd.datasets.pipelines import steps_for_pixels
 from mmdet_gbd.engine.tta import wants_tta
 from mmdet_gbd.errors import GBDError
-from mmdet_gbd.tiling import Found, detect_in_tiles
+from mmdet_gbd.evaluation.coco import RUN_LENGTHS
+from mmdet_gbd.tiling import Found, PatchMasks, detect_in_tiles
 
 
 def check_tiled_run(cfg: Config, split: str) -> None:
     anchors_of(cfg)
     remedy = "To run on whole pictures, pass --cfg-options fit_to_data.tile=0"
-    if (cfg.model.get("roi_head") or {}).get("mask_head"):
-        raise GBDError(f"{cfg.filename}: masks cannot be trained or scored in tiles. {remedy}")
+    loaders = find_steps(cfg.get("train_dataloader"), "LoadAnnotations")
+    if split == "train" and any(loader.get("with_mask") for loader in loaders):
+        raise GBDError(f"{cfg.filename}: in tiles, masks need LoadMaskAnnotations in place of with_mask. {remedy}")
     if split == "test" and wants_tta(cfg):
         raise GBDError(f"{cfg.filename}: --tta does not work in tiles, which this model uses. {remedy}")
 
@@ -63,6 +66,9 @@ class TiledModel(nn.Module):
             found = detect_in_tiles(self._detect, image.permute(1, 2, 0).numpy(), self.tile, self.size)
             boxes, scores, labels = map(torch.from_numpy, found[:3])
             sample.pred_instances = InstanceData(bboxes=boxes, scores=scores, labels=labels)
+            if isinstance(masks := found.masks, PatchMasks):  # As large as the picture, they could fill the memory.
+                encoded = [run_lengths_of_patch(*masks.patch(row), *masks.shape[1:]) for row in range(len(masks))]
+                sample.pred_instances[RUN_LENGTHS] = encoded
         return samples
 
     val_step = test_step

@@ -7,7 +7,7 @@ D detections, G objects, S sizes, T IoU thresholds.
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from pycocotools import mask as rle
@@ -21,7 +21,10 @@ _ROWS_AT_ONCE = 256
 
 
 class Scene(NamedTuple):
-    """One picture's detections and labelled objects. `areas` sort the objects into sizes, and default to the boxes'."""
+    """One picture's detections and labelled objects. `areas` sort the objects into sizes, and default to the boxes'.
+
+    Masks are COCO's run lengths. An object that is not `outlined` has its filled box for one.
+    """
 
     boxes: np.ndarray  # (D, 4)
     scores: np.ndarray
@@ -31,6 +34,9 @@ class Scene(NamedTuple):
     ignored: np.ndarray  # (G,) bool: crowds and difficult objects
     areas: np.ndarray | None = None
     path: str = ""
+    masks: Sequence[dict] | None = None
+    object_masks: Sequence[dict] | None = None
+    outlined: np.ndarray | None = None  # (G,) bool
 
 
 class Rules(NamedTuple):
@@ -38,6 +44,7 @@ class Rules(NamedTuple):
 
     crowds: bool = True  # An ignored box excuses the detections inside it, and not only those that fit it.
     most: int | None = 100  # How many of a picture's detections of one class are scored
+    by_masks: bool = False  # Overlaps are those of masks, and an object that has only a box is ignored.
 
 
 class Detections(NamedTuple):
@@ -52,6 +59,7 @@ class Detections(NamedTuple):
     other: np.ndarray  # The same among the other classes
     other_iou: np.ndarray
     any_iou: np.ndarray  # The largest overlap with any labelled box
+    place: np.ndarray  # The detection's row in its `Scene`
 
 
 class Objects(NamedTuple):
@@ -98,11 +106,16 @@ def _compare(scene: Scene, rules: Rules, number: int, start: int, object_start: 
     if rules.most is not None and len(order) > rules.most:
         order = order[_places(scene.labels[order]) < rules.most]
     boxes, labels, objects = scene.boxes[order].astype(float), scene.labels[order], scene.objects.astype(float)
+    shapes: Any = _as_xywh(boxes)
+    object_shapes: Any = _as_xywh(objects)
+    if rules.by_masks and scene.masks is not None and scene.outlined is not None:
+        shapes, object_shapes = [scene.masks[row] for row in order], scene.object_masks
+        scene = scene._replace(ignored=scene.ignored | ~scene.outlined)
     closest, overlap = np.zeros((2, len(boxes)), int), np.zeros((3, len(boxes)))
     pairs = [(np.empty(0, int), np.empty(0, int), np.empty(0))]
     for first in range(0, len(boxes) if len(objects) else 0, _ROWS_AT_ONCE):
         rows = slice(first, first + _ROWS_AT_ONCE)
-        ious = rle.iou(_as_xywh(boxes[rows]), _as_xywh(objects), (scene.ignored & rules.crowds).astype(np.uint8))
+        ious = rle.iou(shapes[rows], object_shapes, (scene.ignored & rules.crowds).astype(np.uint8))
         same = labels[rows, None] == scene.object_labels
         among = ious * (np.stack([same, ~same]) & ~scene.ignored)
         closest[:, rows], overlap[:2, rows], overlap[2, rows] = among.argmax(2), among.max(2), ious.max(1)
@@ -112,7 +125,7 @@ def _compare(scene: Scene, rules: Rules, number: int, start: int, object_start: 
     picture, scores = np.full(len(boxes), number), scene.scores[order].astype(float)
     counted = _of_size(areas(objects) if scene.areas is None else scene.areas) & ~scene.ignored[:, None]
     return (
-        Detections(picture, boxes, scores, labels, own, overlap[0], other, overlap[1], overlap[2]),
+        Detections(picture, boxes, scores, labels, own, overlap[0], other, overlap[1], overlap[2], order),
         Objects(np.full(len(objects), number), objects, scene.object_labels, counted),
         tuple(map(np.concatenate, zip(*pairs, strict=True))),
     )

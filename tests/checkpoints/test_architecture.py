@@ -4,13 +4,16 @@ import json
 import pytest
 import safetensors.torch
 import torch
+from mmdet.registry import MODELS
+from mmengine.dataset import Compose
 
 from mmdet_gbd import GBDError
-from mmdet_gbd.apis.config import finetune_config
+from mmdet_gbd.apis.config import finetune_config, load_config
 from mmdet_gbd.checkpoints.architecture import apply_architecture, architecture_of
 from mmdet_gbd.checkpoints.published import to_bytes
 from mmdet_gbd.checkpoints.reading import read_checkpoint
 from mmdet_gbd.compat.config_files import LiteralConfig
+from mmdet_gbd.engine.finetuning.mask_branch import add_mask_branch
 
 
 @pytest.fixture(scope="module")
@@ -28,6 +31,20 @@ def test_the_shipped_architecture_comes_back_without_its_download(recipe):
     assert cfg.test_dataloader.dataset.pipeline == recipe.test_dataloader.dataset.pipeline
 
 
+def test_the_two_resolution_model_comes_back_with_masks_and_without_its_downloads(recipe):
+    source, cfg = load_config("faster_rcnn_gbd_dinov2_fine_voc07"), LiteralConfig.copy_of(recipe)
+    add_mask_branch(source)
+    text = architecture_of(source)
+    assert "timm:" not in text
+    apply_architecture(cfg, text, "best.safetensors")
+    assert cfg.test_evaluator.metric == ["segm", "bbox"]
+    steps = [type(step).__name__ for step in Compose(cfg.train_dataloader.dataset.pipeline).transforms]
+    assert steps[2:5] == ["RandomResize", "LoadMaskAnnotations", "RandomCrop"]
+    model = MODELS.build(cfg.model)
+    model.init_weights()
+    assert model.roi_head.mask_roi_extractor.featmap_strides == [8]
+
+
 @pytest.mark.parametrize(
     ("part", "change"),
     [
@@ -42,6 +59,9 @@ def test_the_shipped_architecture_comes_back_without_its_download(recipe):
         ("backbone", {"model_name": "local-dir:models"}),
         ("backbone", {"pretrained": True}),
         ("backbone", {"checkpoint_path": 3}),
+        ("backbone", {"fine_checkpoint": "timm://resnet18.tv_in1k"}),
+        ("backbone", {"fine_checkpoint": 3}),
+        ("backbone", {"fine": {"model_name": "resnet18", "checkpoint_path": 3}}),
         ("test_cfg", {"rcnn": {"nms": {"type": "print(1)"}}}),  # MMCV evaluates this one.
     ],
 )

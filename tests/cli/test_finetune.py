@@ -46,15 +46,19 @@ def scoring(*scores):
     return lambda self, results: {"bbox_mAP": next(remaining)}
 
 
-@pytest.fixture(scope="module")
-def run(tmp_path_factory):
-    root = tmp_path_factory.mktemp("finetune")
-    data, start, work = write_folder(root / "cells", 60), root / "start.safetensors", root / "work"
+def write_start(path):
     cfg = load_config(finetune_config(), SMALL)
     torch.manual_seed(0)
     init_default_scope("mmdet")
     weights = MODELS.build(cfg.model).state_dict()
-    start.write_bytes(to_bytes(weights, ["dust", "Cell"], architecture=architecture_of(cfg), score_thr=0.125))
+    path.write_bytes(to_bytes(weights, ["dust", "Cell"], architecture=architecture_of(cfg), score_thr=0.125))
+    return path
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    root = tmp_path_factory.mktemp("finetune")
+    data, start, work = write_folder(root / "cells", 60), write_start(root / "start.safetensors"), root / "work"
     options = ["train_cfg.max_iters=3", "train_cfg.validations=3"]
     command = ["train", "--data", str(data), "--weights", str(start), "--work-dir", str(work), *QUICK, *options]
     with pytest.MonkeyPatch.context() as patch, contextlib.redirect_stdout(io.StringIO()) as out:
@@ -169,6 +173,7 @@ def test_a_model_is_scored_on_the_classes_that_it_shares_with_a_folder(run):
         (["check"], "Name a folder"),
         (["train", "--data", "x", "--minutes", "0"], "--minutes 0.0: expected a number above 0"),
         (["train", "faster_rcnn_r18_voc07", "--minutes", "5"], "a config sets its own start and length"),
+        (["train", "faster_rcnn_r18_voc07", "--masks"], "a config sets its own heads"),
         (["train", "--data", "x", "--weights", "gone.safetensors"], "gone.safetensors: no such checkpoint"),
     ],
 )

@@ -21,7 +21,7 @@ from mmdet_gbd.engine.finetuning.reading import read_pictures
 from mmdet_gbd.engine.loops import ResumableIterLoop
 from mmdet_gbd.engine.ranks import bare_model, on_first_rank
 from mmdet_gbd.errors import GBDError
-from mmdet_gbd.evaluation.report.metrics import main_score
+from mmdet_gbd.evaluation.report.metrics import in_brief, main_score
 
 _PLAN, _PICTURES = "finetuning_plan", "finetuning_pictures"  # Keys in the message hub, which checkpoints hold
 _READING_SHARE = 0.5  # of a time budget
@@ -141,8 +141,7 @@ class FineTuneLoop(ResumableIterLoop):
             metrics = self.runner.val_loop.run()
         self._validation_seconds = time.monotonic() - start
         score = max(0.0, main_score(metrics))
-        line = f"Step {plan.step}: on val, AP {100 * score:.1f}"
-        line += "".join(f", AP50 {100 * value:.1f}" for key, value in metrics.items() if key.endswith("_mAP_50"))
+        line = f"Step {plan.step}: on val, {in_brief(metrics)}"
         self.runner.logger.info(line + (" (the best so far)" if score > plan.best else ""))
         planned = plan.end
         plan.record(score)

@@ -33,7 +33,7 @@ def analyse(matches: Matches, classes: Sequence[str], paths: Sequence[str]) -> d
     kept = matches.found.scores >= threshold
     aps = weighted_aps(matches, len(classes), picture_weights(matches.pictures))
     means, objects = mean_over_classes(aps), matches.objects
-    sizes = {name: _scores(means[s], objects.picture[objects.counted[:, s]]) for s, name in enumerate(SIZES)}
+    sizes = {name: scores_of(means[s], objects.picture[objects.counted[:, s]]) for s, name in enumerate(SIZES)}
     costs, counts = mistakes.mistake_costs(matches, len(classes)), mistakes.count_mistakes(matches, kept)
     names = [*classes, None]
     suspects = mistakes.unlabelled(matches, kept)
@@ -48,11 +48,11 @@ def analyse(matches: Matches, classes: Sequence[str], paths: Sequence[str]) -> d
         "threshold": {
             "best": best,
             "used": threshold,
-            **{name: _rounded(values[0]) for name, values in quality_at(matches, np.array([threshold])).items()},
-            "curves": {name: _rounded(values) for name, values in quality_at(matches, RECALLS).items()},
+            **{name: rounded(values[0]) for name, values in quality_at(matches, np.array([threshold])).items()},
+            "curves": {name: rounded(values) for name, values in quality_at(matches, RECALLS).items()},
         },
         "mistakes": {
-            kind: {"cost": _rounded(cost), "count": int(count)}
+            kind: {"cost": rounded(cost), "count": int(count)}
             for kind, cost, count in zip(mistakes.KINDS, costs, counts, strict=True)
         },
         "confusion": [
@@ -70,30 +70,30 @@ def analyse(matches: Matches, classes: Sequence[str], paths: Sequence[str]) -> d
     }
 
 
-def _scores(aps: np.ndarray, pictures_of_objects: np.ndarray) -> dict[str, Any]:
+def scores_of(aps: np.ndarray, pictures_of_objects: np.ndarray) -> dict[str, Any]:
     """From (3, B) of `weighted_aps`."""
     pictures = len(np.unique(pictures_of_objects))
     scores: dict[str, Any] = {"objects": len(pictures_of_objects), "pictures": pictures}
     for name, values in zip(MEASURES, aps, strict=True):
         interval = _interval(values[0], values[1:]) if pictures >= FEWEST_PICTURES else None
-        scores[name] = {"value": _rounded(values[0]), "interval": interval} if pictures else None
+        scores[name] = {"value": rounded(values[0]), "interval": interval} if pictures else None
     return scores
 
 
 def _interval(value: float, resampled: np.ndarray) -> list[float] | None:
     """The resamplings' spread, laid around `value`. Their own median is too high where classes are rare."""
     low, median, high = np.nanquantile(resampled, (0.025, 0.5, 0.975))
-    ends = _rounded(np.clip(value + np.array([low, high]) - median, 0, 1))
+    ends = rounded(np.clip(value + np.array([low, high]) - median, 0, 1))
     return ends if ends[0] < ends[1] else None
 
 
 def _by_class(matches: Matches, classes: Sequence[str], aps: np.ndarray, kept: np.ndarray) -> list[dict[str, Any]]:
     found, objects, entries = matches.found, matches.objects, []
     for label, rows in enumerate(ranked_by_class(found.scores, found.labels, len(classes))):
-        scores = _scores(aps[label], objects.picture[matches.counted & (objects.labels == label)])
+        scores = scores_of(aps[label], objects.picture[matches.counted & (objects.labels == label)])
         hits, false = (int((matches.outcome[rows[kept[rows]]] == one).sum()) for one in (HIT, FALSE))
         curves = {
-            name: _rounded(precision_curve(matches.outcomes[rows, 0, at], total), 3)
+            name: rounded(precision_curve(matches.outcomes[rows, 0, at], total), 3)
             if (total := scores["objects"])
             else None
             for name, at in (("curve50", AT_50), ("curve75", AT_75))
@@ -129,14 +129,14 @@ def _detection(matches: Matches, classes: Sequence[str], row: int) -> dict[str, 
     found = matches.found
     return {
         "class": classes[found.labels[row]],
-        "box": _rounded(found.boxes[row], 1),
-        "score": _rounded(found.scores[row]),
+        "box": rounded(found.boxes[row], 1),
+        "score": rounded(found.scores[row]),
     }
 
 
 def _object(matches: Matches, classes: Sequence[str], row: int) -> dict[str, Any]:
-    return {"class": classes[matches.objects.labels[row]], "box": _rounded(matches.objects.boxes[row], 1)}
+    return {"class": classes[matches.objects.labels[row]], "box": rounded(matches.objects.boxes[row], 1)}
 
 
-def _rounded(values: Any, digits: int = 5) -> Any:
+def rounded(values: Any, digits: int = 5) -> Any:
     return np.round(values, digits).tolist()

@@ -33,7 +33,7 @@ def training_charts(report: Mapping[str, Any]) -> list[Chart]:
     if main := next(filter(None, (main_metric(one["metrics"]) for one in validations)), None):
         unit = "step" if any(one["epoch"] is None for one in validations) else "epoch"
         scale, scores = 100 if is_share(main) else 1, {}
-        for key in (main, f"{main}_50", f"{main}_75"):
+        for key in (main, f"{main}_50", f"{main}_75", main.replace("segm", "bbox")):
             if logged := [one for one in validations if key in one["metrics"]]:
                 scores[key] = [one[unit] for one in logged], [scale * one["metrics"][key] for one in logged]
         charts.append(_chart("Score on val", unit, scores, mark=report["described"][unit]))

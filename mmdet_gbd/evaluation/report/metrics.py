@@ -17,7 +17,7 @@ _LOGGED_TO = 0.001
 
 
 class Comparison(NamedTuple):
-    """One of COCO's box metrics, as logged under `key` and as the report computed it."""
+    """One of COCO's metrics, as logged under `key` and as the report computed it."""
 
     key: str
     size: str
@@ -45,6 +45,19 @@ def main_score(metrics: Mapping[str, float]) -> float:
     """The value by which validations are ranked. COCO's metric gives none when nothing is detected."""
     key = main_metric(metrics)
     return -math.inf if key is None else metrics[key]
+
+
+def main_name(metrics: Mapping[str, float]) -> str:
+    return "mask AP" if (main_metric(metrics) or "").endswith("segm_mAP") else "AP"
+
+
+def in_brief(metrics: Mapping[str, float]) -> str:
+    """The main score and its AP50, out of 100. Where that is of masks, the AP of the boxes follows."""
+    main = main_metric(metrics) or ""
+    parts = {main_name(metrics): max(0.0, main_score(metrics)), "AP50": metrics.get(f"{main}_50")}
+    if "segm" in main:
+        parts["box AP"] = metrics.get(main.replace("segm", "bbox"))
+    return ", ".join(f"{name} {100 * value:.1f}" for name, value in parts.items() if value is not None)
 
 
 def is_share(key: str) -> bool:

@@ -10,7 +10,7 @@ import jinja2
 from mmdet_gbd.evaluation.report import charts, words
 from mmdet_gbd.evaluation.report.analysis import FEWEST_PICTURES, MEASURES
 from mmdet_gbd.evaluation.report.confusion_table import confusion_table
-from mmdet_gbd.evaluation.report.metrics import compare_with_coco, is_share, main_metric
+from mmdet_gbd.evaluation.report.metrics import Comparison, compare_with_coco, is_share, main_metric
 from mmdet_gbd.evaluation.report.thumbnails import Thumbnail
 
 _MEANINGS = {"AP": "averaged over IoU 0.5 to 0.95", "AP50": "boxes that fit roughly", "AP75": "boxes that fit well"}
@@ -55,7 +55,14 @@ def _headline(report: Mapping[str, Any]) -> list[Card]:
         )
         for one in coco
     ]
-    if (main := main_metric(metrics)) and main not in [one.key for one in coco]:
+    main = main_metric(metrics)
+    if key := next((key for key in metrics if key.endswith("segm_mAP")), None):
+        ours = ((analysis or {}).get("masks") or {}).get("overall", {}).get("AP")
+        agrees = ours and Comparison(key, "all", "AP", metrics[key], ours).agrees
+        interval = ours["interval"] if ours and agrees else None
+        cards = [card._replace(name=f"Box {card.name}") for card in cards]
+        cards.insert(0, Card("Mask AP", _metric_text(key, metrics[key]), _MEANINGS["AP"], interval))
+    if main and main not in [key, *(one.key for one in coco)]:
         cards.insert(0, Card(main, _metric_text(main, metrics[main]), "the run's own metric"))
     if analysis and not coco:
         for name in ("AP", "AP75") if metrics else MEASURES:  # VOC's and ILSVRC's own metrics are an AP50.

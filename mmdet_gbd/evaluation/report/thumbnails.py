@@ -24,8 +24,9 @@ class Thumbnail(NamedTuple):
 
 
 def thumbnails(analysis: Mapping[str, Any], upright: bool = True) -> dict[tuple[str, int], Thumbnail]:
-    """By `("worst", place)` and `("unlabelled", place)`. A picture that cannot be read has none."""
+    """By `"worst"`, `"unlabelled"` or `"masks"`, and the place in that list. A picture that cannot be read has none."""
     lists = {"worst": analysis["worst_pictures"], "unlabelled": analysis["unlabelled"]["best"]}
+    lists["masks"] = (analysis.get("masks") or {}).get("examples", [])
     entries = {(name, place): entry for name, some in lists.items() for place, entry in enumerate(some)}
     made: dict[tuple[str, int], Thumbnail] = {}
     for path in {entry["path"] for entry in entries.values()}:
