@@ -1,4 +1,4 @@
-# What `train --masks` adds to a detector's `model`. It also sets the channels and the stride, to those of the finest
+# What `train --masks` adds to the recipe. It also sets the channels and the stride, to those of the finest
 # level that the box head reads. One mask serves all classes, so the head carries over to new ones.
 model = dict(
     roi_head=dict(
@@ -12,3 +12,5 @@ model = dict(
     train_cfg=dict(rcnn=dict(mask_size=28, mask_regions=8)),
     test_cfg=dict(rcnn=dict(mask_thr_binary=0.5)),
 )
+# The head starts from nothing, in a run that is only long enough to adjust the rest.
+optim_wrapper = dict(constructor="MaskRateConstructor", paramwise_cfg=dict(mask_lr_mult=5))

@@ -38,7 +38,7 @@ def config_for_folder(
         raise GBDError(f"--minutes {minutes}: expected a number above 0.")
     start = time.monotonic()
     recipe = finetune_config(weights)
-    if masks:
+    if masks or has_mask_head(recipe):
         add_mask_branch(recipe)
     cfg = load_config(recipe, options, data)
     if not cfg.get("train_dataloader"):
@@ -52,7 +52,8 @@ def config_for_folder(
         print(f"data: train: it has only boxes, so the new model goes without the masks of {weights}", file=sys.stderr)
         remove_mask_branch(cfg)
     cfg.setdefault("work_dir", str(Path("work_dirs", Path(data).expanduser().resolve().name)))
-    cfg.custom_hooks = [*cfg.get("custom_hooks", []), {"type": "BestModelHook", "architecture": architecture_of(cfg)}]
+    hooks = [{"type": "MaskBranchHook"}, {"type": "BestModelHook", "architecture": architecture_of(cfg)}]
+    cfg.custom_hooks = [*cfg.get("custom_hooks", []), *hooks]
     if minutes is not None:
         cfg.train_cfg.minutes = minutes - (time.monotonic() - start) / 60
     return cfg

@@ -37,6 +37,13 @@ def as_run_lengths(mask: Mask, height: int, width: int) -> dict:
     return rle.frPyObjects(mask, height, width) if isinstance(mask["counts"], list) else mask
 
 
+def run_lengths_of(mask: np.ndarray) -> dict:
+    """Of an (H, W) mask. pycocotools would reorder all its pixels first, which on a large photo takes far longer."""
+    rows, columns = (np.flatnonzero(mask.any(axis)).tolist() or [0] for axis in (1, 0))
+    place = slice(rows[0], rows[-1] + 1), slice(columns[0], columns[-1] + 1)
+    return run_lengths_of_patch(place, mask[place].astype(bool), *mask.shape)
+
+
 def run_lengths_of_patch(place: tuple[slice, slice], patch: np.ndarray, height: int, width: int) -> dict:
     """Of a mask that is `patch` in the rows and columns of `place`, in a time that does not grow with the picture."""
     columns, rows = np.nonzero(np.diff(patch.T, prepend=False, append=False))

@@ -6,6 +6,7 @@ from mmdet_gbd.engine.drawings import WholeDrawingsHook
 from mmdet_gbd.engine.feature_cache.hook import FeatureCacheHook
 from mmdet_gbd.engine.finetuning.best_model import BestModelHook
 from mmdet_gbd.engine.finetuning.loop import FineTuneLoop
+from mmdet_gbd.engine.finetuning.mask_branch import MaskBranchHook, MaskRateConstructor
 from mmdet_gbd.engine.finite_loss import FiniteLossHook
 from mmdet_gbd.engine.freezing import TrainOnlyHook
 from mmdet_gbd.engine.loops import ResumableIterLoop
@@ -22,6 +23,8 @@ __all__ = [
     "FineTuneLoop",
     "FiniteLossHook",
     "GBDRunner",
+    "MaskBranchHook",
+    "MaskRateConstructor",
     "ReportHook",
     "ResumableIterLoop",
     "SharedBatchSampler",

@@ -6,12 +6,9 @@ from typing import Any
 import numpy as np
 from mmdet.evaluation import CocoMetric
 from mmdet.structures import DetDataSample
-from mmdet.structures.mask import encode_mask_results
-from mmengine.structures import InstanceData
-from torch import Tensor
 
 from mmdet_gbd.datasets.masks import as_run_lengths, filled_box, is_outline
-from mmdet_gbd.evaluation.coco import RUN_LENGTHS, GBDCocoMetric
+from mmdet_gbd.evaluation.coco import GBDCocoMetric, encoded_masks
 from mmdet_gbd.evaluation.matching import Rules, Scene
 
 Key = tuple[Any, str | None]  # A picture's `img_id` and `img_path`. A pipeline may pack only one of them.
@@ -26,16 +23,11 @@ def detections_in(outputs: Iterable[Any] | None) -> dict[Key, Found]:
         if found is not None and all(name in found for name in ("bboxes", "scores", "labels")):
             boxes, scores = (values.detach().float().cpu().numpy() for values in (found.bboxes, found.scores))
             rows = np.isfinite(boxes).all(1) & np.isfinite(scores)
-            columns = boxes, scores, found.labels.long().cpu().numpy(), *_masks_in(found)
+            columns = [boxes, scores, found.labels.long().cpu().numpy()]
+            if (masks := encoded_masks(found)) is not None:
+                columns.append(np.array(masks, object))
             detections[sample.get("img_id"), sample.get("img_path")] = tuple(values[rows] for values in columns)
     return detections
-
-
-def _masks_in(found: InstanceData) -> list[np.ndarray]:
-    """A column of run lengths, or none."""
-    if isinstance(found.get("masks"), Tensor):
-        return [np.array(encode_mask_results(found.masks.cpu().numpy()), object)]
-    return [np.array(found.get(RUN_LENGTHS), object)] if RUN_LENGTHS in found else []
 
 
 def rules_of(metrics: Sequence[Any]) -> Rules:

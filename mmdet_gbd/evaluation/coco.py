@@ -14,10 +14,11 @@ from mmdet.evaluation.functional.recall import _recalls
 from mmdet.registry import METRICS
 from mmengine.logging import print_log
 from pycocotools import mask as rle
+from torch import Tensor
 
 from mmdet_gbd.datasets.base import class_names
 from mmdet_gbd.datasets.coco import CocoFile, id_key, read_coco
-from mmdet_gbd.datasets.masks import filled_box, is_outline
+from mmdet_gbd.datasets.masks import filled_box, is_outline, run_lengths_of
 from mmdet_gbd.datasets.records import Box, ImageRecord, clean_name, why_unusable
 from mmdet_gbd.errors import GBDError
 from mmdet_gbd.evaluation.crowds import deal
@@ -56,8 +57,9 @@ class GBDCocoMetric(CocoMetric):
     def process(self, data_batch: dict, data_samples: Sequence[dict]) -> None:
         for sample in data_samples:
             found = sample["pred_instances"]
-            masks = {"masks": found[RUN_LENGTHS]} if RUN_LENGTHS in found else {}
-            super().process(data_batch, [sample | {"pred_instances": found | masks}])
+            if (masks := encoded_masks(found)) is not None:
+                found = found | {"masks": masks}
+            super().process(data_batch, [sample | {"pred_instances": found}])
 
     def compute_metrics(self, results: list) -> dict[str, float]:
         classes = [clean_name(name) for name in class_names(self.dataset_meta)]
@@ -156,6 +158,13 @@ class GBDCocoMetric(CocoMetric):
             if annotation["area"] <= 0:  # COCO's area, which sorts objects into sizes, is the mask's.
                 annotation["area"] = float(rle.area(api.annToRLE(annotation)))
         return api
+
+
+def encoded_masks(found: Any) -> list[dict] | None:
+    """The run lengths of a picture's `pred_instances`, if they have masks."""
+    if isinstance(masks := found.get("masks"), Tensor):
+        return [run_lengths_of(mask) for mask in masks.cpu().numpy()]
+    return found.get(RUN_LENGTHS)
 
 
 def _crowd_if_bare(box: Box) -> Box:

@@ -63,8 +63,8 @@ def test_the_file_alone_gives_masks_and_the_scores_of_its_validation(run, cli):
 def test_a_folder_of_boxes_scores_boxes_and_trains_a_model_of_boxes(run, cli):
     status, out, _ = cli("test", run.best, "--data", run.boxes)
     assert (status, "Masks are not scored" in out, "segm_mAP" in out, "bbox_mAP" in out) == (0, True, False, True)
-    status, _, err = cli("train", run.best, "--data", run.boxes, *SHORT)
-    assert (status, "goes without the masks" in err) == (0, True)
+    status, out, err = cli("train", run.best, "--data", run.boxes, *SHORT)
+    assert (status, "goes without the masks" in err, "mask_head" in out) == (0, True, False)
     assert Detector("work_dirs/boxes/best.safetensors", device="cpu")(run.data / "val/a.png", 0).masks is None
 
 
@@ -73,6 +73,12 @@ def test_tuning_further_starts_from_the_mask_head(run, cli):
     assert (status, "on val, mask AP" in out) == (0, True)
     before, after = mask_weights(run.best), mask_weights("work_dirs/cells/best.safetensors")
     assert after["roi_head.mask_head.conv_logits.weight"].equal(before["roi_head.mask_head.conv_logits.weight"])
+
+
+def test_the_mask_head_learns_at_a_rate_of_its_own(run):
+    rest, masks = read_checkpoint(run.work / "iter_2.pth")["optimizer"]["param_groups"]
+    assert masks["lr"] == pytest.approx(5 * rest["lr"])
+    assert len(masks["params"]) == sum(key.endswith(("weight", "bias")) for key in mask_weights(run.best))
 
 
 def test_resuming_needs_the_flag_again(run, cli):
@@ -85,7 +91,8 @@ def test_resuming_needs_the_flag_again(run, cli):
 
 def test_masks_are_trained_and_scored_in_tiles(run, cli):
     options = [word.replace("fit_to_data=False", "fit_to_data.tile=96") for word in run.command]
-    assert cli(*options, "--traceback")[0] == 0
+    status, out, _ = cli(*options)
+    assert (status, "tiles" in out, "mask_head" in out) == (0, True, False)
     assert cli("test", "work_dirs/cells/best.safetensors", "--data", run.data, "--out", "found.pkl")[0] == 0
     (sample,) = np.load("found.pkl", allow_pickle=True)
     assert {tuple(mask["size"]) for mask in sample["pred_instances"]["run_lengths"]} == {(130, 240)}

@@ -12,7 +12,7 @@ from pycocotools import mask as rle
 from mmdet_gbd import GBDError
 from mmdet_gbd.apis.finetune import config_for_folder
 from mmdet_gbd.datasets import check_config
-from mmdet_gbd.datasets.masks import as_run_lengths, filled_box, is_outline, run_lengths_of_patch
+from mmdet_gbd.datasets.masks import as_run_lengths, filled_box, is_outline, run_lengths_of, run_lengths_of_patch
 from mmdet_gbd.datasets.tiles import tile_infos
 
 BOX, TRIANGLE = [10, 5, 30, 25], [10, 5, 30, 5, 10, 25]
@@ -70,7 +70,7 @@ def test_a_patch_is_encoded_as_the_whole_mask_would_be(patch, top, left, margin)
     whole = np.zeros((top + 4 + margin, left + 3 + margin), np.uint8, order="F")
     place = slice(top, top + 4), slice(left, left + 3)
     whole[place] = patch
-    assert run_lengths_of_patch(place, patch, *whole.shape) == rle.encode(whole)
+    assert run_lengths_of_patch(place, patch, *whole.shape) == run_lengths_of(whole) == rle.encode(whole)
 
 
 def coco_folder(files, root, segmentation):

@@ -1,21 +1,18 @@
 """Keeping the model that scores best on val, as one file that needs no config."""
 
 from pathlib import Path
-from typing import Any
 
 from mmdet.registry import HOOKS
 from mmengine.dist import master_only
 from mmengine.hooks import Hook
 from mmengine.runner import Runner
 
-from mmdet_gbd.checkpoints.architecture import has_mask_head
 from mmdet_gbd.checkpoints.published import SCORE_THR, VAL_SCORE, to_bytes
 from mmdet_gbd.checkpoints.reading import read_checkpoint
 from mmdet_gbd.datasets.configs import config_classes
 from mmdet_gbd.datasets.fitted import fitted_in, tile_size
 from mmdet_gbd.engine.ranks import bare_model
 from mmdet_gbd.engine.run_folder import BEST_MODEL
-from mmdet_gbd.errors import GBDError
 from mmdet_gbd.evaluation.report.metrics import main_name, main_score
 from mmdet_gbd.files import atomic_write
 
@@ -33,11 +30,6 @@ class BestModelHook(Hook):
     def __init__(self, architecture: str) -> None:
         self.architecture = architecture
         self._best, self._score_name = -1.0, "AP"
-
-    def after_load_checkpoint(self, runner: Runner, checkpoint: dict[str, Any]) -> None:
-        had_masks = any(".mask_head." in key for key in checkpoint.get("state_dict", ()))
-        if runner.cfg.resume and had_masks and not has_mask_head(runner.cfg):
-            raise GBDError(f"{runner.cfg.load_from}: this run trains masks, so pass --masks to resume it.")
 
     @master_only
     def before_train(self, runner: Runner) -> None:
