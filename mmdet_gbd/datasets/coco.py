@@ -120,7 +120,10 @@ def _read_mask(segmentation: Any) -> list | dict | None:
     if not segmentation:
         return None
     if isinstance(segmentation, dict):
-        return {"size": [to_side(side, "size") for side in segmentation["size"]], "counts": segmentation["counts"]}
+        counts = segmentation["counts"]
+        if isinstance(counts, list) and counts and isinstance(counts[0], str):
+            counts = [round(to_number(run, "a run length")) for run in counts]
+        return {"size": [to_side(side, "size") for side in segmentation["size"]], "counts": counts}
     polygons = segmentation if isinstance(segmentation[0], list) else [segmentation]
     whole = [polygon for polygon in polygons if len(polygon) >= 6 and len(polygon) % 2 == 0]
     return [list(map(float, polygon)) if isinstance(polygon[0], str) else polygon for polygon in whole] or None

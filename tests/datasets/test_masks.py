@@ -108,6 +108,12 @@ def test_each_format_gives_its_masks_to_training(files, tmp_path, write):
     assert (truth.masks.areas / truth.bboxes.areas.numpy()).tolist() == pytest.approx([0.5, 0], abs=0.01)
 
 
+def test_run_lengths_may_be_written_as_text(files, tmp_path):
+    root = coco_folder(files, tmp_path, {"size": ["48", "64"], "counts": ["485", "10", "2577"]})
+    dataset = DATASETS.build(config_for_folder(root, masks=True).train_dataloader.dataset)
+    assert rle.area(as_run_lengths(dataset.get_data_info(0)["instances"][0]["mask"], 48, 64)) == 10
+
+
 @pytest.mark.parametrize(
     ("segmentation", "message"),
     [

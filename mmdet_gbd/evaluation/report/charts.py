@@ -28,7 +28,8 @@ class Chart(NamedTuple):
 def training_charts(report: Mapping[str, Any]) -> list[Chart]:
     charts, losses, validations = [], report["losses"], report["validations"]
     if losses:
-        series = {name: np.transpose(curve) for name, curve in list(losses.items())[:_MOST_LINES]}
+        largest = sorted(losses, key=lambda name: -losses[name][-1][1])[:_MOST_LINES]
+        series = {name: np.transpose(curve) for name, curve in losses.items() if name in largest}
         charts.append(_chart("Training loss", "step", {name: (x, y) for name, (x, y) in series.items()}))
     if main := next(filter(None, (main_metric(one["metrics"]) for one in validations)), None):
         unit = "step" if any(one["epoch"] is None for one in validations) else "epoch"

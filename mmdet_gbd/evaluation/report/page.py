@@ -60,7 +60,7 @@ def _headline(report: Mapping[str, Any]) -> list[Card]:
         ours = ((analysis or {}).get("masks") or {}).get("overall", {}).get("AP")
         agrees = ours and Comparison(key, "all", "AP", metrics[key], ours).agrees
         interval = ours["interval"] if ours and agrees else None
-        cards = [card._replace(name=f"Box {card.name}") for card in cards]
+        cards = [card._replace(name=f"Box {card.name}") for card in cards if card.name != "AP75"]
         cards.insert(0, Card("Mask AP", _metric_text(key, metrics[key]), _MEANINGS["AP"], interval))
     if main and main not in [key, *(one.key for one in coco)]:
         cards.insert(0, Card(main, _metric_text(main, metrics[main]), "the run's own metric"))
