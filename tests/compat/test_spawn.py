@@ -9,7 +9,7 @@ import pytest
 
 from mmdet_gbd.compat.extension import has_compiled_mmcv
 
-FRESH = [method for method in multiprocessing.get_all_start_methods() if method != "fork"]
+FRESH = sorted({"spawn", "forkserver"} & set(multiprocessing.get_all_start_methods()))
 # Like a notebook or a package's `__main__`, a program given with -c is not run again by its children.
 _PROGRAM = """
 import multiprocessing, sys, mmdet_gbd
@@ -32,6 +32,14 @@ def _restored_start_method():
 def test_any_child_has_mmcvs_extension(method):
     result = subprocess.run([sys.executable, "-c", _PROGRAM, method], capture_output=True, text=True, timeout=600)
     assert result.returncode == 0, result.stderr[-3000:]
+
+
+@pytest.mark.filterwarnings("error:Multi-processing start method")
+@pytest.mark.usefixtures("_restored_start_method")
+def test_pythons_default_start_method_gives_way_to_the_configs_in_silence(cli, demo_config):
+    multiprocessing.set_start_method(multiprocessing.get_all_start_methods()[0], force=True)
+    status, _, err = cli("train", demo_config)
+    assert status == 0, err
 
 
 @pytest.mark.filterwarnings("ignore:Multi-processing start method")
