@@ -32,7 +32,7 @@ def test_the_shipped_architecture_comes_back_without_its_download(recipe):
 
 
 def test_the_two_resolution_model_comes_back_with_masks_and_without_its_downloads(recipe):
-    source, cfg = load_config("faster_rcnn_gbd_dinov2_fine_voc07"), LiteralConfig.copy_of(recipe)
+    source, cfg = load_config("faster_rcnn_gbd_augmented_dinov2_fine_voc07"), LiteralConfig.copy_of(recipe)
     add_mask_branch(source)
     text = architecture_of(source)
     assert "timm:" not in text
