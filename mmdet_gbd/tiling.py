@@ -16,6 +16,7 @@ import cv2
 import numpy as np
 
 MIN_TILE = 32
+MAX_TILE = 100_000
 MAX_ASPECT = 200  # Resizing leaves nothing of a thinner picture.
 
 _OVERLAP = 1 / 4
@@ -83,6 +84,11 @@ class Found(NamedTuple):
     scores: np.ndarray  # (D,)
     labels: np.ndarray  # (D,)
     masks: np.ndarray | PatchMasks | None = None  # (D, H, W)
+
+
+def is_tile_size(value: Any) -> bool:
+    """Whether `value` is a tile's side, or 0 for no tiles."""
+    return type(value) is int and (value == 0 or MIN_TILE <= value <= MAX_TILE)
 
 
 def resize_factor(width: int, height: int, input_size: Sequence[int]) -> float:

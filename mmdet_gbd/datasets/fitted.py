@@ -9,7 +9,7 @@ from mmengine.config import Config
 from mmdet_gbd.compat.config_files import overrides_of
 from mmdet_gbd.datasets.configs import SPLITS, find_steps, metrics_of, type_name
 from mmdet_gbd.errors import GBDError
-from mmdet_gbd.tiling import MIN_TILE
+from mmdet_gbd.tiling import MIN_TILE, is_tile_size
 
 FITTED = "fitted"
 
@@ -59,10 +59,6 @@ class Fitted(NamedTuple):
 
 def _within(value: Any, low: float, high: float, kind: type) -> bool:
     return type(value) in (int, kind) and low <= value <= high
-
-
-def is_tile_size(value: Any) -> bool:
-    return _within(value, 0, 0, int) or _within(value, MIN_TILE, _MAX_COUNT, int)
 
 
 def limits_of(cfg: Config) -> Limits | None:

@@ -1,3 +1,1 @@
-"""Exporting a model."""
-
-import mmdet_gbd.compat.ready  # noqa: F401
+"""Exporting a model, and running the exported file. Only exporting needs PyTorch."""

@@ -15,7 +15,7 @@ from mmengine.config import Config
 from mmengine.dataset import Compose
 from torch import Tensor
 
-from mmdet_gbd.datasets.fitted import input_size, is_tile_size, tile_size
+from mmdet_gbd.datasets.fitted import input_size, tile_size
 from mmdet_gbd.datasets.pipelines import steps_for_pixels
 from mmdet_gbd.engine.tiled_scoring import as_found
 from mmdet_gbd.errors import GBDError
@@ -27,7 +27,7 @@ from mmdet_gbd.ops.runtime import even_split
 from mmdet_gbd.proposals import AddProposals
 from mmdet_gbd.proposals.boxes import ranked_boxes
 from mmdet_gbd.proposals.tracking import ORIGINAL_IMAGE
-from mmdet_gbd.tiling import MAX_ASPECT, MIN_TILE, Found, detect_in_tiles
+from mmdet_gbd.tiling import MAX_ASPECT, MIN_TILE, Found, detect_in_tiles, is_tile_size
 
 _DEFAULT_SCORE_THR = 0.3
 _REGIONS_AT_ONCE = 2000  # Bounds the memory: MMDetection's own heads pool all their regions at once.
