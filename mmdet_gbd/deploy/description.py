@@ -45,9 +45,7 @@ class Description:
         if not isinstance(record, dict) or type(record.get("format")) is not int or record["format"] < 1:
             raise GBDError(f"{damaged}: it has no format number.")
         if record["format"] > FORMAT:
-            raise GBDError(
-                f"{origin}: it has format {record['format']}, and this mmdet-gbd reads {FORMAT}. Upgrade it."
-            )
+            raise GBDError(f"{origin}: it has format {record['format']}, which needs a later mmdet-gbd.")
         for field in fields(cls):
             expected, is_valid = _RULES[field.name]
             if field.name not in record or not is_valid(record[field.name]):

@@ -20,7 +20,7 @@ def test_the_record_is_as_documented_and_reads_back():
     [
         ("{", "not JSON"),
         ("[1]", "no format number"),
-        ('{"format": 2}', "format 2, and this mmdet-gbd reads 1"),
+        ('{"format": 2}', "format 2, which needs a later"),
         ('{"format": 1}', "`classes`, got nothing"),
         *(
             (json.dumps({**RECORD, key: value}), f"as `{key}`")
