@@ -18,7 +18,7 @@ supply_missing_extension()
 
 def register_all() -> None:
     """Put every component in MMDetection's registries. docs/install.md lists what else this changes."""
-    for package in ("models", "datasets", "checkpoints", "proposals", "evaluation", "engine"):
+    for package in ("models", "datasets.components", "checkpoints", "proposals", "evaluation", "engine"):
         importlib.import_module(f"{__name__}.{package}")
 
 

@@ -51,6 +51,16 @@ def default_weights(config: str | None) -> str:
     return WEIGHTS_SCHEME + DEFAULT_DETECTOR
 
 
+def is_onnx(name: object) -> bool:
+    """Whether what was given as weights or as a config names an exported model."""
+    return isinstance(name, str | Path) and Path(name).suffix.lower() == ".onnx"
+
+
+def is_model_file(name: object) -> bool:
+    """Whether what was given as a config is a file that stands for a config and its weights."""
+    return is_onnx(name) or (isinstance(name, str | Path) and Path(name).suffix == ".safetensors")
+
+
 def cache_dir(kind: str) -> Path:
     """The folder for one kind of recomputable data: under `$GBD_CACHE`, or else the user's cache folder."""
     user_cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")

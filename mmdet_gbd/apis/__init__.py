@@ -1,3 +1,1 @@
-"""What the commands do, as Python calls."""
-
-import mmdet_gbd.compat.ready  # noqa: F401
+"""What the commands do, as Python calls. `inference` and `detect` load PyTorch only for a model that needs it."""

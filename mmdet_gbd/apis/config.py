@@ -1,5 +1,8 @@
 """From what the user typed to a config."""
 
+import mmdet_gbd.compat.ready  # noqa: F401
+
+# isort: split
 import argparse
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -14,7 +17,7 @@ from mmdet_gbd.checkpoints.reading import read_checkpoint
 from mmdet_gbd.compat.config_files import LiteralConfig, note_overrides, read_config
 from mmdet_gbd.datasets import apply_data
 from mmdet_gbd.engine.option_keys import check_option_keys
-from mmdet_gbd.files import DEFAULT_DETECTOR
+from mmdet_gbd.files import DEFAULT_DETECTOR, is_model_file, is_onnx
 from mmdet_gbd.proposals import apply_source
 from mmdet_gbd.proposals.stock_pipelines import supply_missing_proposals
 
@@ -74,8 +77,8 @@ def config_and_weights(
     config: str | Path | Config | None, weights: str | Path | None
 ) -> tuple[str | Path | Config, str | Path | None]:
     """Fill in a missing config. A model file stands for both, in either place."""
-    if weights is None and isinstance(config, str | Path) and Path(config).suffix == ".safetensors":
-        config, weights = None, config
+    if weights is None and is_model_file(config):
+        config, weights = None, str(config)
     if config is None:
-        config = DEFAULT_DETECTOR if weights is None else finetune_config(weights)
+        config = DEFAULT_DETECTOR if weights is None else finetune_config(None if is_onnx(weights) else weights)
     return config, weights

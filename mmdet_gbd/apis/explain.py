@@ -1,5 +1,8 @@
 """What the GBD block did for one detection."""
 
+import mmdet_gbd.compat.ready  # noqa: F401
+
+# isort: split
 from collections.abc import Collection
 
 import torch.nn.functional as F
@@ -10,9 +13,10 @@ from mmdet_gbd.datasets.report import abridged
 from mmdet_gbd.errors import GBDError
 from mmdet_gbd.inference.block_probes import find_message_passing, gate_maps, messages_cut, recorded_gates
 from mmdet_gbd.inference.box_scoring import score_regions, unscreened_head
-from mmdet_gbd.inference.pictures import PathOrPixels, as_pixels, path_of
-from mmdet_gbd.inference.predictor import Predictor, input_frame
+from mmdet_gbd.inference.pictures import PathOrPixels, path_of
+from mmdet_gbd.inference.predictor import Predictor
 from mmdet_gbd.inference.results import Explanation
+from mmdet_gbd.inference.torch_network import input_frame
 from mmdet_gbd.models.roi_heads.postprocessing import select_detections, weigh_by_objectness
 from mmdet_gbd.models.score_average import proposals_of
 from mmdet_gbd.ops.geometry import context_rois
@@ -20,16 +24,17 @@ from mmdet_gbd.ops.geometry import context_rois
 
 def explain(detector: Predictor, picture: PathOrPixels, rank: int = 1, name: str | None = None) -> Explanation:
     """Explain the picture's `rank`-th best detection, counted among those of the class `name` if that is given."""
-    head = unscreened_head(detector.model, "explain")
-    passes, paddings = find_message_passing(head, detector.model.cfg.filename)
+    network = detector.in_pytorch("explain")
+    head = unscreened_head(network.model, "explain")
+    passes, paddings = find_message_passing(head, network.name)
     if name is not None and name not in detector.classes:
         raise GBDError(f"The model has no class {name!r}. It has {abridged(detector.classes)}.")
-    pixels = as_pixels(picture)
-    with detector.running():
-        image, sample = detector.prepare(pixels, path_of(picture))
-        scale, size = input_frame(sample, detector.device)
-        feats = detector.model.extract_feat(image)
-        (proposals,) = proposals_of(detector.model, feats, [sample])
+    pixels = detector.untiled_pixels(picture)
+    with network.running():
+        image, sample = network.prepare(pixels, path_of(picture))
+        scale, size = input_frame(sample, network.device)
+        feats = network.model.extract_feat(image)
+        (proposals,) = proposals_of(network.model, feats, [sample])
 
         def score(some: InstanceData) -> tuple[Tensor, Tensor]:
             scores, boxes = score_regions(head, feats, some.bboxes.float(), size)

@@ -1,17 +1,25 @@
 """Training and testing. The arguments become config entries, and `GBDRunner` does the rest."""
 
+import mmdet_gbd.compat.ready  # noqa: F401
+
+# isort: split
 import copy
+import tempfile
 from collections.abc import Sequence
+from pathlib import Path
 
 from mmdet.evaluation import DumpDetResults
 from mmengine.config import Config
 from mmengine.runner import Runner
 
+from mmdet_gbd.apis.config import config_and_weights, load_config
+from mmdet_gbd.deploy.onnx_network import refuse_options
+from mmdet_gbd.deploy.scoring import use_exported_detector
 from mmdet_gbd.engine.precision import request_amp
 from mmdet_gbd.engine.predictions import check_predictions_file
 from mmdet_gbd.engine.runner import build_runner
 from mmdet_gbd.errors import GBDError
-from mmdet_gbd.files import default_weights
+from mmdet_gbd.files import default_weights, is_onnx
 from mmdet_gbd.recipes.averaging import AverageModelsHook
 
 
@@ -59,7 +67,8 @@ def evaluate(
 
     Args:
         cfg: from `load_config`; its `work_dir` and `launcher` are used if set.
-        checkpoint: a file or URL, which only the shipped detector can go without.
+        checkpoint: a file or URL, which only the shipped detector can go without. An exported `.onnx` detector takes
+            the place of the config's model.
         amp: the best mixed precision that the device has.
         out: a `.pkl` file for the predictions, in MMDetection's format.
         show_dir: a folder for drawings. As in MMDetection, a relative one goes under the run's log folder.
@@ -68,7 +77,11 @@ def evaluate(
         device: such as `'cpu'` or `'cuda:1'`. By default a GPU, if there is one.
     """
     cfg = _on_device(cfg, device)
-    cfg.load_from = default_weights(cfg.filename) if checkpoint is None else checkpoint
+    if is_onnx(checkpoint):
+        refuse_options(checkpoint, device, {"--amp": amp, "--tta": tta, "--average-with": average_with})
+        use_exported_detector(cfg, str(checkpoint))
+    else:
+        cfg.load_from = default_weights(cfg.filename) if checkpoint is None else checkpoint
     if amp and cfg.get("test_cfg") is not None:
         cfg.test_cfg.fp16 = True
     if show_dir is not None:
@@ -84,6 +97,18 @@ def evaluate(
     if out is not None and cfg.get("test_cfg") is not None:
         runner.test_evaluator.metrics.append(DumpDetResults(out))
     return runner.test()
+
+
+def evaluate_file(weights: str | Path, data: str | Path, work_dir: str | Path | None = None) -> dict[str, float]:
+    """Score a `best.safetensors` or an exported `.onnx` detector on a folder's test split, as `test --weights` does.
+
+    The AP is under `coco/bbox_mAP`. The log and the report are kept only if there is a `work_dir` for them.
+    """
+    config, _ = config_and_weights(None, weights)
+    cfg = load_config(config, data=data)
+    with tempfile.TemporaryDirectory() as scratch:
+        cfg.work_dir = str(work_dir or scratch)
+        return evaluate(cfg, str(weights))
 
 
 def _on_device(cfg: Config, device: str | None) -> Config:

@@ -13,9 +13,10 @@ import traceback
 from collections.abc import Sequence
 
 from mmdet_gbd import GBDError, __version__
+from mmdet_gbd.compat.stack import prepare_stack
 from mmdet_gbd.errors import describe, own_message
 
-_RUN_A_MODEL = ("benchmark", "detect", "explain", "propose", "svm", "test", "train")
+_RUN_A_MODEL = ("benchmark", "propose", "svm", "test", "train")  # `detector_from` does the same for the others.
 
 
 def _build_parser() -> argparse.ArgumentParser:
@@ -28,7 +29,7 @@ def _build_parser() -> argparse.ArgumentParser:
             command = commands.add_parser(found.name.replace("_", "-"), help=module.__doc__, description=module.__doc__)
             module.add_arguments(command)
             command.add_argument("--traceback", action="store_true", help="show where an error came from")
-            command.set_defaults(run=module.run, runs_a_model=found.name in _RUN_A_MODEL)
+            command.set_defaults(run=module.run, command=found.name)
     return parser
 
 
@@ -38,7 +39,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):  # Redirected on Windows, it cannot hold every class name.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        if args.runs_a_model:
+        if args.command != "detect":  # Which runs an exported model without MMDetection
+            prepare_stack()
+        if args.command in _RUN_A_MODEL:
             from mmdet_gbd.ops.runtime import keep_freed_memory
 
             keep_freed_memory()

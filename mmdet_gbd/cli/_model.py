@@ -4,6 +4,7 @@ import argparse
 from typing import TYPE_CHECKING
 
 from mmdet_gbd.cli._options import CONFIG_HELP, add_cfg_options, add_device_arguments
+from mmdet_gbd.files import is_onnx
 
 if TYPE_CHECKING:
     from mmdet_gbd.apis.inference import Detector
@@ -12,7 +13,7 @@ if TYPE_CHECKING:
 def add_model_arguments(parser: argparse.ArgumentParser, on_any_device: bool = True) -> None:
     """Add the options that `detector_from` reads."""
     parser.add_argument("--config", help=f"{CONFIG_HELP} (default: the shipped detector)")
-    parser.add_argument("--weights", help="a best.safetensors, which needs no config, or the config's checkpoint")
+    parser.add_argument("--weights", help="a best.safetensors or an .onnx alone, or the checkpoint of --config")
     add_cfg_options(parser)
     if on_any_device:
         add_device_arguments(parser)
@@ -21,9 +22,14 @@ def add_model_arguments(parser: argparse.ArgumentParser, on_any_device: bool = T
 
 
 def detector_from(args: argparse.Namespace, tile: int | None = None) -> "Detector":
-    from mmdet_gbd.apis.config import parse_options
     from mmdet_gbd.apis.inference import Detector
-    from mmdet_gbd.ops.runtime import keep_freed_memory
 
-    keep_freed_memory()
-    return Detector(args.config, args.weights, args.device, args.amp, parse_options(args.cfg_options), tile)
+    if is_onnx(args.weights or args.config):
+        options = dict.fromkeys(args.cfg_options)  # Only to be refused. Parsing them would load MMEngine.
+    else:
+        from mmdet_gbd.apis.config import parse_options
+        from mmdet_gbd.ops.runtime import keep_freed_memory
+
+        keep_freed_memory()
+        options = parse_options(args.cfg_options)
+    return Detector(args.config, args.weights, args.device, args.amp, options, tile)

@@ -5,12 +5,13 @@ from pathlib import Path
 
 from mmdet_gbd.cli._options import add_config_arguments, add_runner_arguments, config_from, with_runner_arguments
 from mmdet_gbd.errors import GBDError
+from mmdet_gbd.files import is_model_file
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_config_arguments(parser, without_config="the architecture in --weights, or the shipped detector")
     parser.add_argument("checkpoint", nargs="?", help="a checkpoint file or URL (default: the shipped weights)")
-    parser.add_argument("--weights", metavar="FILE", help="the checkpoint; a best.safetensors needs no config")
+    parser.add_argument("--weights", metavar="FILE", help="the checkpoint; a best.safetensors or .onnx needs no config")
     add_runner_arguments(parser)
     parser.add_argument("--out", metavar="FILE.pkl", help="save the predictions, in MMDetection's format")
     parser.add_argument("--show-dir", metavar="DIR", help="draw the detections; a relative DIR goes in the log folder")
@@ -28,7 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     if args.checkpoint and args.weights:
         raise GBDError(f"Name one checkpoint: {args.checkpoint} or --weights {args.weights}.")
-    if args.config is None or args.config.endswith(".safetensors"):
+    if args.config is None or is_model_file(args.config):
         if args.data is None:
             raise GBDError("Name a folder of labelled pictures with --data, or a config.")
         args.work_dir = args.work_dir or f"work_dirs/{Path(args.data).expanduser().resolve().name}_test"

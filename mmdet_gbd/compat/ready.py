@@ -1,4 +1,4 @@
-"""Imported first by every package that needs MMDetection."""
+"""Imported first by every package and public call that needs MMDetection."""
 
 from mmdet_gbd.compat.stack import prepare_stack
 

@@ -1,27 +1,17 @@
-"""Datasets: reading annotations as people save them, pointing a config at a folder, and checking it."""
+"""Datasets: reading annotations as people save them, pointing a config at a folder, and checking it.
 
-import mmdet_gbd.compat.ready  # noqa: F401
-from mmdet_gbd.datasets.check import check_config
-from mmdet_gbd.datasets.coco import GBDCocoDataset
-from mmdet_gbd.datasets.configs import SPLITS, config_classes
-from mmdet_gbd.datasets.folder import apply_data
-from mmdet_gbd.datasets.ilsvrc import ILSVRCDataset
-from mmdet_gbd.datasets.labelme import GBDLabelMeDataset
-from mmdet_gbd.datasets.report import Report
-from mmdet_gbd.datasets.stock import read_proposal_files_safely
-from mmdet_gbd.datasets.voc import GBDVOCDataset
-from mmdet_gbd.datasets.yolo import GBDYOLODataset
+The names in `components` are imported on first use, so that pictures can be read without PyTorch or MMDetection.
+"""
 
-__all__ = [
-    "SPLITS",
-    "GBDCocoDataset",
-    "GBDLabelMeDataset",
-    "GBDVOCDataset",
-    "GBDYOLODataset",
-    "ILSVRCDataset",
-    "Report",
-    "apply_data",
-    "check_config",
-    "config_classes",
-    "read_proposal_files_safely",
-]
+import importlib
+import importlib.util
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from mmdet_gbd.datasets.components import *  # noqa: F403
+
+
+def __getattr__(name: str) -> Any:
+    if name.startswith("_") or importlib.util.find_spec(f"{__name__}.{name}"):
+        raise AttributeError(name)  # For a module's name, `from ... import` then imports that module alone.
+    return getattr(importlib.import_module(f"{__name__}.components"), name)

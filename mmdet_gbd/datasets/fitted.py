@@ -146,9 +146,14 @@ def apply_fitted(cfg: Config, fitted: Fitted) -> None:
 def score_crowds(cfg: Config) -> None:
     """Lift the limit of COCO's metric, in place, where tiles or fitted settings give more detections than it takes."""
     if tile_size(cfg) or (cfg.get(FITTED) and settings_of(cfg).detections > _COCO_DETECTIONS):
-        for metric in (*metrics_of(cfg, "val"), *metrics_of(cfg, "test")):
-            if type_name(metric) in ("CocoMetric", "GBDCocoMetric"):
-                metric.update(type="GBDCocoMetric", every_detection=metric.get("every_detection", True))
+        score_every_detection(cfg)
+
+
+def score_every_detection(cfg: Config) -> None:
+    """Lift the limit of COCO's metric, in place, unless the config insists on it."""
+    for metric in (*metrics_of(cfg, "val"), *metrics_of(cfg, "test")):
+        if type_name(metric) in ("CocoMetric", "GBDCocoMetric"):
+            metric.update(type="GBDCocoMetric", every_detection=metric.get("every_detection", True))
 
 
 def recall_fitted(cfg: Config, meta: Any, name: str) -> None:

@@ -1,6 +1,7 @@
 """The pictures that callers give, as paths or as arrays."""
 
 from pathlib import Path
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -9,6 +10,13 @@ from mmdet_gbd.datasets.images import MAX_PIXELS, read_image
 from mmdet_gbd.errors import GBDError
 
 PathOrPixels = str | Path | np.ndarray
+
+
+class Picture(NamedTuple):
+    """Pixels that have been read. Their file, if they have one, names them in errors and finds stored proposals."""
+
+    pixels: np.ndarray  # (H, W, 3) uint8, BGR
+    path: str | None = None
 
 
 def as_pixels(picture: PathOrPixels) -> np.ndarray:

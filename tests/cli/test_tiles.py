@@ -101,7 +101,7 @@ def test_without_tiles_the_picture_size_grows_and_is_remembered(run, tmp_path):
     for loader in (runner.train_dataloader, runner.val_dataloader):
         assert loader.dataset[0]["inputs"].shape == (3, 104, 192)
     detector = Detector(run.config, tmp_path / "epoch_1.pth", "cpu")
-    assert (detector.tile, detector.prepare(photo(130, 240), None)[1].img_shape) == (0, (104, 192))
+    assert (detector.tile, detector.network.prepare(photo(130, 240), None)[1].img_shape) == (0, (104, 192))
 
 
 def test_resuming_takes_the_checkpoints_settings(run, tmp_path):
