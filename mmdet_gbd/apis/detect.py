@@ -4,12 +4,14 @@ import sys
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from functools import partial
+from itertools import chain
 from pathlib import Path
 
 from tqdm import tqdm
 
 from mmdet_gbd.files import writing
 from mmdet_gbd.inference.file_detection import detect_in_file
+from mmdet_gbd.inference.frames import detectable_frames
 from mmdet_gbd.inference.inputs import Inputs
 from mmdet_gbd.inference.out_dir import PREDICTIONS, DrawingNames, set_earlier_run_aside
 from mmdet_gbd.inference.outcome import Outcome
@@ -42,9 +44,11 @@ def detect_files(
 
     with ExitStack() as stack:
         predictions = None
-        for path, relative in stack.enter_context(tqdm(media, "Detecting", media.total, unit="file")):
-            drawing_path = partial(names, relative) if draw else None
-            with closing(detect_in_file(detector, path, drawing_path, score_thr, outcome)) as batches:
+        frames = stack.enter_context(closing(detectable_frames(detector, media, score_thr)))
+        for first in stack.enter_context(tqdm(frames, "Detecting", media.total, unit="file")):
+            source = first[0].source  # `detect_in_file` takes the file's other frames, so each turn starts a file.
+            drawing_path = partial(names, source.relative) if draw else None
+            with closing(detect_in_file(source, chain([first], frames), drawing_path, outcome)) as batches:
                 for entries in batches:
                     if predictions is None:  # Only at the first result, so that a mistyped input moves no earlier run.
                         if aside := set_earlier_run_aside(folder, inputs):

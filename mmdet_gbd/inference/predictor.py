@@ -57,14 +57,14 @@ class Predictor:
     def detect_batch(self, pictures: Sequence[Picture], score_thr: float) -> list[Detections]:
         """The same for several pictures. Those that need no tiles go to the network together."""
         check_threshold(score_thr)
-        whole = iter(self._find([one for one in pictures if not self._needs_tiles(one.pixels)], score_thr))
-        found = (self._find_in_tiles(one, score_thr) if self._needs_tiles(one) else next(whole) for one, _ in pictures)
+        whole = iter(self._find([one for one in pictures if not self.needs_tiles(one.pixels)], score_thr))
+        found = (self._find_in_tiles(one, score_thr) if self.needs_tiles(one) else next(whole) for one, _ in pictures)
         return [
             Detections(boxes, scores, labels, [self.classes[label] for label in labels], masks)
             for boxes, scores, labels, masks in found
         ]
 
-    def _needs_tiles(self, pixels: np.ndarray) -> bool:
+    def needs_tiles(self, pixels: np.ndarray) -> bool:
         return 0 < self.tile < max(pixels.shape[:2])
 
     def _find(self, pictures: Sequence[Picture], score_thr: float) -> list[Found]:
@@ -83,7 +83,7 @@ class Predictor:
     def untiled_pixels(self, picture: PathOrPixels) -> np.ndarray:
         """The pixels of a picture that the network can take in one pass."""
         pixels, path = as_pixels(picture), path_of(picture)
-        if self._needs_tiles(pixels):
+        if self.needs_tiles(pixels):
             raise GBDError(
                 f"{path or 'The picture'}: the model runs in tiles of {self.tile} pixels, and only detection merges "
                 "them. Pass a part of the picture that is no larger, or --cfg-options fit_to_data.tile=0"
@@ -99,6 +99,11 @@ class Predictor:
                 "exported from."
             )
         return cast("TorchNetwork", self.network)
+
+    @property
+    def batch_size(self) -> int:
+        """How many pictures are worth giving to `detect_batch`."""
+        return self.network.batch_size
 
     @property
     def model(self) -> Any:

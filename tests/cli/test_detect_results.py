@@ -20,6 +20,7 @@ from tests.faults import room_for
 
 class Finds:
     score_thr = 0.3
+    batch_size = 1
 
     def __init__(self, count=1, before=lambda path: None):
         boxes = np.tile([1.0, 2, 11, 22], (count, 1))
@@ -30,7 +31,8 @@ class Finds:
         self.before(path)
         return self.found
 
-    __call__ = detect
+    def needs_tiles(self, pixels):
+        return False
 
 
 @pytest.fixture(autouse=True)

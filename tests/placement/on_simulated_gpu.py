@@ -99,7 +99,7 @@ def test_train_test_and_detect(cli, name, flags):
     for command in (
         ["train", config],
         ["test", config, weights],
-        ["detect", first_photo(), "--config", config, "--weights", weights, "--score-thr", 0],
+        ["detect", "data/train", "--config", config, "--weights", weights, "--score-thr", 0],
     ):
         places.clear()
         with torch.nn.modules.module.register_module_forward_hook(note):
