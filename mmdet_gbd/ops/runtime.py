@@ -45,7 +45,7 @@ def even_split(values: Tensor, limit: int) -> tuple[Tensor, ...]:
     """The fewest slices of at most `limit` rows, of nearly equal length. An empty tensor is one slice."""
     count = -(-len(values) // max(1, limit))
     # In an exported graph, even a split into one slice would fix the number of rows.
-    return values.chunk(count) if count > 1 else (values,)
+    return values.chunk(count) if count > 1 and not torch.jit.is_tracing() else (values,)
 
 
 def join(slices: Sequence[Tensor]) -> Tensor:

@@ -50,7 +50,7 @@ def refine(cheap: Prediction, threshold: float, costly: Callable[[Tensor], Predi
     """
     logits, deltas = (values.float() for values in cheap)
     chosen = (1 - logits.softmax(dim=1)[:, -1] >= threshold).nonzero()[:, 0]
-    if not len(chosen):
+    if not len(chosen) and not torch.jit.is_tracing():  # A trace must also serve the pictures that have some.
         return logits, deltas
     better_logits, better_deltas = costly(chosen)
     return logits.index_copy(0, chosen, better_logits), deltas.index_copy(0, chosen, better_deltas)
