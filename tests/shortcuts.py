@@ -4,7 +4,6 @@ import functools
 import time
 
 import mmengine.config.config
-import mmengine.config.utils
 import mmengine.runner.runner
 
 from mmdet_gbd.engine import logs
@@ -25,6 +24,3 @@ class Clock:
 logs.time = Clock()
 mmengine.config.config.FormatCode = lambda text, **style: (text, False)  # Lays a config out for the log
 mmengine.runner.runner.collect_env = functools.cache(mmengine.runner.runner.collect_env)  # Starts the compiler
-# For each `mmdet::` base, MMEngine lists the installed packages and reads all of MMDetection's metafiles.
-mmengine.config.config.is_installed = functools.cache(mmengine.config.config.is_installed)
-mmengine.config.utils.load = functools.cache(mmengine.config.utils.load)

@@ -1,9 +1,12 @@
 """The arguments of the commands that run a trained model."""
 
 import argparse
+import atexit
+import gc
 from typing import TYPE_CHECKING
 
 from mmdet_gbd.cli._options import CONFIG_HELP, add_cfg_options, add_device_arguments
+from mmdet_gbd.datasets.records import without_gc
 from mmdet_gbd.files import is_onnx
 
 if TYPE_CHECKING:
@@ -22,6 +25,15 @@ def add_model_arguments(parser: argparse.ArgumentParser, on_any_device: bool = T
 
 
 def detector_from(args: argparse.Namespace, tile: int | None = None) -> "Detector":
+    """Loading makes many objects that last, so the search for cycles skips them until the exit."""
+    with without_gc():
+        detector = _load(args, tile)
+        gc.freeze()
+    atexit.register(gc.unfreeze)  # Otherwise Triton, which PyTorch imports, reports its objects as leaked.
+    return detector
+
+
+def _load(args: argparse.Namespace, tile: int | None) -> "Detector":
     from mmdet_gbd.apis.inference import Detector
 
     if is_onnx(args.weights or args.config):

@@ -7,6 +7,7 @@ import importlib.util
 import shlex
 import sys
 import warnings
+from pathlib import Path
 from typing import Any
 
 from mmdet_gbd.errors import GBDError, describe
@@ -77,14 +78,21 @@ def _require_pkg_resources(base: str) -> None:
 
 
 def _resolve_our_config_scheme() -> None:
-    """Make `_base_ = 'mmdet_gbd::gbd/x.py'` work. MMEngine's own look-up cannot locate an editable install."""
+    """Make `_base_ = 'mmdet_gbd::gbd/x.py'` work. MMEngine's own look-up cannot locate an editable install.
+
+    An `mmdet::` base gets the answer that MMEngine would give, without its reading a hundred metafiles first.
+    """
+    import mmdet
     from mmengine.config import Config
 
-    stock = Config._get_cfg_path
+    stock, their_configs = Config._get_cfg_path, Path(mmdet.__file__).with_name(".mim") / "configs"
 
     def locate(cfg_path: str, filename: str) -> Any:
         if cfg_path.startswith(_SCHEME):
             return str(shipped_config(cfg_path.removeprefix(_SCHEME))), None
+        scope, _, name = cfg_path.partition("::")
+        if scope == "mmdet" and (their_configs / name).is_file():
+            return str(their_configs / name), scope
         try:
             return stock(cfg_path, filename)
         except (ImportError, AttributeError):

@@ -16,6 +16,7 @@ from mmdet_gbd.deploy.description import Description
 from mmdet_gbd.deploy.graphs import DetectorGraph
 from mmdet_gbd.deploy.tracing import IMAGE, Signature, open_session, trace
 from mmdet_gbd.errors import GBDError
+from mmdet_gbd.inference.pictures import Picture
 from mmdet_gbd.inference.predictor import Predictor
 from mmdet_gbd.tiling import Found
 
@@ -74,6 +75,6 @@ def _detect(detector: Predictor, picture: np.ndarray, threshold: float) -> Found
     cfg = detector.model.roi_head.test_cfg
     before, cfg.score_thr = cfg.score_thr, threshold
     try:
-        return detector._detect_once(picture)
+        return detector.network.find([Picture(picture)], 0)[0]
     finally:
         cfg.score_thr = before

@@ -2,7 +2,6 @@
 
 import importlib.util
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from mmdet_gbd.deploy.agreement import Agreement
 from mmdet_gbd.errors import GBDError

@@ -5,10 +5,11 @@ torchvision's drawing is not used: it takes one font, lets names run off the pic
 
 import colorsys
 import functools
+import importlib.util
+from pathlib import Path
 
 import cv2
 import numpy as np
-from matplotlib import font_manager
 from PIL import Image, ImageDraw, ImageFont
 
 from mmdet_gbd.inference.results import Detections
@@ -39,6 +40,10 @@ def draw_detections(pixels: np.ndarray, found: Detections) -> np.ndarray:
 @functools.cache
 def name_and_font(name: str, label: int) -> tuple[str, str]:
     """A class's name and the file of a font that has all its letters. Without such a font, its number stands in."""
+    if name.isascii() and name.isprintable() and (bundled := _bundled_font()):
+        return name, bundled
+    from matplotlib import font_manager
+
     usual = font_manager.findfont("DejaVu Sans")
     installed = sorted(
         font_manager.fontManager.ttflist, key=lambda font: (font.style != "normal", font.weight != 400, font.fname)
@@ -48,6 +53,13 @@ def name_and_font(name: str, label: int) -> tuple[str, str]:
         if face.scalable and all(face.get_char_index(ord(letter)) for letter in name):
             return name, str(path)
     return f"class {label}", str(usual)
+
+
+def _bundled_font() -> str | None:
+    """Matplotlib's own DejaVu Sans, found without the import, which can take longer than detecting in a photo."""
+    spec = importlib.util.find_spec("matplotlib")
+    path = Path(str(spec and spec.origin)).parent / "mpl-data/fonts/ttf/DejaVuSans.ttf"
+    return str(path) if path.is_file() else None
 
 
 def _colour(label: int) -> Colour:

@@ -46,9 +46,11 @@ def test_a_version_that_cannot_work_gives_the_command(name, source, message, tmp
         stack._require_versions()
 
 
-def test_a_setuptools_without_pkg_resources_gives_the_command(monkeypatch):
+def test_a_setuptools_without_pkg_resources_gives_the_command(monkeypatch, tmp_path):
     monkeypatch.setitem(sys.modules, "pkg_resources", None)
+    assert load_config("faster_rcnn_gbd_r18_voc07").default_scope == "mmdet"  # Its `mmdet::` bases do without.
+    (tmp_path / "child.py").write_text("_base_ = 'mmdet::_base_/no_such_file.py'")
     # As MMEngine's own does. The fork's needs no pkg_resources.
     monkeypatch.setattr("mmengine.config.config.get_installed_path", lambda _: importlib.import_module("pkg_resources"))
     with pytest.raises(GBDError, match=r'pkg_resources, which this setuptools lacks.*"setuptools>=68,<81"$'):
-        load_config("faster_rcnn_gbd_r18_voc07")
+        load_config(tmp_path / "child.py")

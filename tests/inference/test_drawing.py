@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 
 from mmdet_gbd.inference.drawing import draw_detections, name_and_font
@@ -26,6 +28,10 @@ def test_other_scripts_are_told_apart():
 def test_a_name_that_no_font_has_becomes_its_number():
     assert name_and_font("кот", 7)[0] == "кот"
     assert name_and_font("\U0010fffd", 7)[0] == "class 7"
+
+
+def test_plain_names_get_the_font_that_the_search_gives_others():
+    assert Path(name_and_font("cafe", 7)[1]).read_bytes() == Path(name_and_font("café", 7)[1]).read_bytes()
 
 
 def test_a_picture_smaller_than_the_name():
