@@ -36,6 +36,13 @@ def build(model: str, amp: bool) -> Detector:
         return Detector(config, Path(scratch, "untrained.pth"), amp=amp)
 
 
+def spaced_photos(folder: Path, count: int) -> list[Path]:
+    """At most `count` of the folder's JPEG files, evenly spaced by name."""
+    if not (paths := sorted(folder.glob("*.jpg"))) or count < 1:
+        raise SystemExit(f"{folder}: no .jpg files to time.")
+    return paths[:: max(1, len(paths) // count)][:count]
+
+
 def seconds(detector: Detector, pixels: np.ndarray) -> float:
     start = time.perf_counter()
     detector(pixels)  # It returns NumPy arrays, so a GPU has finished too.
@@ -51,9 +58,7 @@ def main() -> None:
     parser.add_argument("--count", type=int, default=40, help="photos, evenly spaced by name (default: 40)")
     parser.add_argument("--amp", action="store_true", help="mixed precision for all")
     args = parser.parse_args()
-    if not (paths := sorted(args.photos.glob("*.jpg"))) or args.count < 1:
-        parser.error(f"{args.photos}: no .jpg files to time.")
-    photos = [read_image(path) for path in paths[:: max(1, len(paths) // args.count)][: args.count]]
+    photos = [read_image(path) for path in spaced_photos(args.photos, args.count)]
 
     logging.disable(logging.INFO)  # MMEngine logs how it starts each weight.
     keep_freed_memory()
