@@ -25,6 +25,7 @@ import timed_detector
 from benchmark_photos import spaced_photos
 
 import mmdet_gbd
+from mmdet_gbd.datasets.images import read_image
 from mmdet_gbd.inference.media import video_writer
 from mmdet_gbd.outputs import check_output, write_output
 
@@ -119,7 +120,7 @@ def write_video(path: Path, photos: Sequence[Path], frames: int) -> Path:
     """A slow pan across each photo in turn."""
     with video_writer(path, 25) as append:
         for number in range(frames):
-            pixels = cv2.resize(cv2.imread(str(photos[number // 25 % len(photos)])), _VIDEO_SIZE)
+            pixels = cv2.resize(read_image(photos[number // 25 % len(photos)]), _VIDEO_SIZE)
             append(np.roll(pixels, 4 * (number % 25), axis=1))
     return path
 

@@ -52,7 +52,7 @@ def main() -> None:
     evaluators: dict[str, Evaluator] = {}
     regions: Counter[str] = Counter()
     for batch in tqdm(loader, mininterval=5):
-        with detector.running():
+        with detector.in_pytorch("the sweep").running():
             data = model.data_preprocessor(batch, False)
             (sample,), feats = data["data_samples"], model.extract_feat(data["inputs"])
             (proposals,) = model.rpn_head.predict(feats, [sample])

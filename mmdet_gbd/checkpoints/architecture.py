@@ -62,8 +62,13 @@ def has_mask_head(cfg: Config) -> bool:
 
 def match_metrics_to_model(cfg: Config) -> None:
     """Score masks where the model has them, in place. They come first, so that the best model is chosen by them."""
+    score_masks(cfg, has_mask_head(cfg))
+
+
+def score_masks(cfg: Config, has_masks: bool) -> None:
+    """The same for a model that the config does not describe."""
     for metric in (*metrics_of(cfg, "val"), *metrics_of(cfg, "test")):
-        if type_name(metric) == "GBDCocoMetric" and has_mask_head(cfg):
+        if type_name(metric) == "GBDCocoMetric" and has_masks:
             metric.update(metric=["segm", "bbox"], partial_masks=True)
         elif metric.pop("partial_masks", False):
             metric.update(metric="bbox")

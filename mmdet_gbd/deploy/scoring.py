@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import torch
 from mmdet.models.utils import samplelist_boxtype2tensor
 from mmdet.registry import HOOKS, MODELS
 from mmdet.structures import SampleList
@@ -13,19 +12,21 @@ from mmengine.hooks import Hook
 from mmengine.logging import print_log
 from mmengine.model import BaseModel
 from mmengine.runner import Runner
-from mmengine.structures import InstanceData
 from torch import Tensor
 
+from mmdet_gbd.checkpoints.architecture import score_masks
 from mmdet_gbd.checkpoints.verification import verify_classes
 from mmdet_gbd.compat.config_files import overrides_of
 from mmdet_gbd.datasets.configs import config_classes
 from mmdet_gbd.datasets.fitted import FITTED, limits_of, score_every_detection
+from mmdet_gbd.deploy.onnx_file import read_onnx
 from mmdet_gbd.deploy.onnx_network import OnnxNetwork, refuse_options
 from mmdet_gbd.engine.other_classes import Relabelling
-from mmdet_gbd.engine.tiled_scoring import whole_picture_loader
+from mmdet_gbd.engine.tiled_scoring import as_instances, whole_picture_loader
 from mmdet_gbd.engine.tta import wants_tta
 from mmdet_gbd.errors import GBDError
 from mmdet_gbd.inference.predictor import Predictor
+from mmdet_gbd.tiling import Found
 
 
 @MODELS.register_module()
@@ -46,9 +47,7 @@ class ExportedDetector(BaseModel):
         for image, sample in zip(inputs, data_samples, strict=True):
             pixels = np.ascontiguousarray(image.permute(1, 2, 0).numpy(), np.uint8)
             found = self.predictor.detect(pixels, 0, sample.get("img_path"))
-            fields = {"bboxes": found.boxes, "scores": found.scores, "labels": found.labels, "masks": found.masks}
-            tensors = {key: torch.from_numpy(np.asarray(value)) for key, value in fields.items() if value is not None}
-            sample.pred_instances = InstanceData(**tensors)
+            sample.pred_instances = as_instances(Found(found.boxes, found.scores, found.labels, found.masks))
         return data_samples
 
 
@@ -80,3 +79,4 @@ def use_exported_detector(cfg: Config, file: str) -> None:
         cfg.pop(key, None)
     cfg.test_cfg.pop("fp16", None)
     score_every_detection(cfg)  # Which changes nothing unless the file gives a picture more than COCO's 100
+    score_masks(cfg, read_onnx(file).has_masks)

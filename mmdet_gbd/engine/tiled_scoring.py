@@ -51,6 +51,17 @@ def as_found(instances: InstanceData) -> Found:
     return Found(boxes, scores, instances.labels.cpu().numpy(), masks)
 
 
+def as_instances(found: Found) -> InstanceData:
+    boxes, scores, labels = map(torch.from_numpy, found[:3])
+    instances, masks = InstanceData(bboxes=boxes, scores=scores, labels=labels), found.masks
+    if isinstance(masks, PatchMasks):  # As large as the picture, they could fill the memory.
+        encoded = [run_lengths_of_patch(*masks.patch(row), *masks.shape[1:]) for row in range(len(masks))]
+        instances[RUN_LENGTHS] = encoded
+    elif masks is not None:
+        instances.masks = torch.from_numpy(masks)
+    return instances
+
+
 class TiledModel(nn.Module):
     """Gives `model` the tiles of a batch from `whole_picture_loader`."""
 
@@ -64,11 +75,7 @@ class TiledModel(nn.Module):
         samplelist_boxtype2tensor(samples)
         for image, sample in zip(batch["inputs"], samples, strict=True):
             found = detect_in_tiles(self._detect, image.permute(1, 2, 0).numpy(), self.tile, self.size)
-            boxes, scores, labels = map(torch.from_numpy, found[:3])
-            sample.pred_instances = InstanceData(bboxes=boxes, scores=scores, labels=labels)
-            if isinstance(masks := found.masks, PatchMasks):  # As large as the picture, they could fill the memory.
-                encoded = [run_lengths_of_patch(*masks.patch(row), *masks.shape[1:]) for row in range(len(masks))]
-                sample.pred_instances[RUN_LENGTHS] = encoded
+            sample.pred_instances = as_instances(found)
         return samples
 
     val_step = test_step

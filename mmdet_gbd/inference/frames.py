@@ -1,7 +1,7 @@
 """Pictures and videos as one stream of frames, which is decoded ahead of the model and given to it in batches."""
 
 from collections.abc import Callable, Generator, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import cache, partial
@@ -85,7 +85,7 @@ def _batches(frames: Iterable[Frame], detector: Predictor) -> Generator[list[Fra
 def _one_ahead(batches: Iterator[list[Frame]]) -> Generator[list[Frame], None, None]:
     """A thread decodes the next batch while the caller works on this one."""
     with ThreadPoolExecutor(1, "decoding") as thread:
-        coming = thread.submit(next, batches, [])
+        coming: Future[list[Frame]] = thread.submit(next, batches, [])
         while batch := coming.result():
             coming = thread.submit(next, batches, [])
             yield batch

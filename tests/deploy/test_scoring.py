@@ -17,7 +17,7 @@ def _in_a_folder_with_data(tmp_path, monkeypatch):
     for number, x in enumerate((10, 150, 60), start=1):
         cv2.imwrite(f"data/val/{number}.png", lamp((x, 20, x + 12, 32), 130, 240) * (number < 3))
         images.append({"id": number, "file_name": f"{number}.png"})
-        outline = [[x, 20, x + 12, 20, x + 12, 32, x, 32]]
+        outline = [[x, 20, x + 6, 20, x + 12, 20, x + 12, 32, x, 32, x, 26]]
         objects.append(dict(id=number, image_id=number, category_id=1, bbox=[x, 20, 12, 12], segmentation=outline))
     content = {"images": images, "annotations": objects, "categories": [{"id": 1, "name": "lamp"}]}
     Path("data/val.json").write_text(json.dumps(content))
@@ -36,9 +36,10 @@ def test_the_command_writes_the_report_for_the_classes_that_the_data_has(cli):
     assert len(list(Path("work_dirs").rglob("drawn/*.png"))) == 3
 
 
-def test_the_function_scores_in_the_files_tiles_and_leaves_nothing():
-    scores = evaluate_file(save(bright_graph(tile=64)), "data")
-    assert scores["coco/bbox_mAP"] == TWO_OF_THREE
+@pytest.mark.parametrize("tile", [0, 64])
+def test_the_function_scores_masks_too_and_leaves_nothing(tile):
+    scores = evaluate_file(save(bright_graph(masks=True, tile=tile)), "data")
+    assert scores["coco/bbox_mAP"] == scores["coco/segm_mAP"] == TWO_OF_THREE
     assert sorted(path.name for path in Path().iterdir()) == ["data", "model.onnx"]
 
 
