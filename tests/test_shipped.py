@@ -85,12 +85,14 @@ def test_it_explains_itself(cli, photo):
     assert (status, out.split()[0] in OBJECTS, Path("why.png").is_file()) == (0, True, True)
 
 
-def test_it_exports_for_any_picture_size(cli, photo):
-    onnxruntime = pytest.importorskip("onnxruntime")
+def test_its_export_finds_the_seven_cars_with_the_manuals_example(cli, photo, real_data):
+    pytest.importorskip("onnxruntime")
     assert cli("export", "--out", "model.onnx")[0] == 0
-    picture, boxes = cv2.resize(cv2.imread(str(photo)), (517, 420)), np.float32([*OBJECTS.values()]) / 2
-    scores, _ = onnxruntime.InferenceSession("model.onnx").run(None, {"image": picture, "boxes": boxes})
-    np.testing.assert_allclose(scores, Detector(device="cpu").score(picture, boxes).scores, atol=1e-4)
+    shutil.copy(real_data / "selective-search/000004.jpg", "photo.jpg")
+    names = {}
+    exec(snippets("deployment.md")[0], names)
+    found = torch.from_numpy(names["boxes"][names["kept"]])
+    assert len(found) == len(CARS) and (box_iou(found, torch.tensor(CARS)).amax(dim=0) > 0.5).all()
 
 
 def test_mmdetections_inferencer_gives_the_same(photo):

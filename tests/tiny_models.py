@@ -27,6 +27,12 @@ _VARIANTS = {
         "faster_rcnn_gbd_r18_voc07",
         f"{_R18}, roi_head=dict(bbox_roi_extractor=dict(featmap_strides=[16, 32], finest_scale=24))",
     ),
+    "fine": (
+        "faster_rcnn_gbd_dinov2_fine_voc07",
+        """backbone=dict(depth=2, out_indices=(0, 1), img_size=56, fine=dict(channels=(8, 8, 8, 8))),
+        neck=dict(fine_channels=[8, 8]), test_cfg=dict(rpn=dict(nms_pre=30, max_per_img=20), rcnn=dict(passes=2)),
+        roi_head=dict(screen=dict(widths=(16,)), bbox_head=dict(tail=dict(widths=(32,))))""",
+    ),
     "fast": (
         "fast_rcnn_gbd_bninception_voc0712",
         """backbone=dict(last='3a'), roi_head=dict(screen=dict(channels=4, widths=(8,)),

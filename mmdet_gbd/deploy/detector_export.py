@@ -14,7 +14,8 @@ from mmdet_gbd.datasets.fitted import input_size
 from mmdet_gbd.deploy.agreement import Agreement, compare_detections, photo
 from mmdet_gbd.deploy.description import Description
 from mmdet_gbd.deploy.graphs import DetectorGraph
-from mmdet_gbd.deploy.tracing import IMAGE, Signature, open_session, trace
+from mmdet_gbd.deploy.onnx_network import open_session
+from mmdet_gbd.deploy.tracing import IMAGE, Signature, trace
 from mmdet_gbd.errors import GBDError
 from mmdet_gbd.inference.pictures import Picture
 from mmdet_gbd.inference.predictor import Predictor
@@ -38,7 +39,7 @@ def export_detector(detector: Predictor) -> tuple[onnx.ModelProto, Agreement]:
     outputs = {name: _OUTPUTS[name] for name in graph.outputs}
     model = trace(graph, (torch.from_numpy(example), torch.tensor(threshold, dtype=torch.float32)), _INPUTS, outputs)
 
-    session, differences = open_session(model), []
+    session, differences = open_session(model.SerializeToString()), []
     for picture in others:
         found = Found(*session.run(None, {"image": picture, "score_thr": np.array(threshold, np.float32)}))
         differences.append(compare_detections(found, _detect(detector, picture, threshold)))

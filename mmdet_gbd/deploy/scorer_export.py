@@ -11,8 +11,9 @@ from torch import Tensor
 from mmdet_gbd.datasets.configs import find_steps
 from mmdet_gbd.deploy.agreement import Agreement, compare_regions, photo
 from mmdet_gbd.deploy.graphs import BoxScoringGraph
+from mmdet_gbd.deploy.onnx_network import open_session
 from mmdet_gbd.deploy.traceable import traceable_copy
-from mmdet_gbd.deploy.tracing import IMAGE, Signature, open_session, trace
+from mmdet_gbd.deploy.tracing import IMAGE, Signature, trace
 from mmdet_gbd.errors import GBDError
 from mmdet_gbd.inference.predictor import Predictor
 
@@ -38,9 +39,8 @@ def export_scorer(detector: Predictor) -> tuple[onnx.ModelProto, Agreement]:
     image, boxes = _example("chelsea", 203, 150, regions=5)
     with torch.no_grad():
         expected = [values.numpy() for values in reference(image, boxes)]
-    agreement = compare_regions(
-        open_session(model).run(None, {"image": image.numpy(), "boxes": boxes.numpy()}), expected
-    )
+    session = open_session(model.SerializeToString())
+    agreement = compare_regions(session.run(None, {"image": image.numpy(), "boxes": boxes.numpy()}), expected)
 
     notes = {
         "classes": detector.classes,

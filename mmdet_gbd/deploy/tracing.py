@@ -8,7 +8,6 @@ from typing import Any
 from unittest import mock
 
 import onnx
-import onnxruntime
 import torch
 from torch import Tensor, nn
 
@@ -68,10 +67,3 @@ def trace(graph: nn.Module, example: tuple[Tensor, ...], inputs: Signature, outp
         output.CopyFrom(onnx.helper.make_tensor_value_info(output.name, *outputs[output.name]))
     onnx.checker.check_model(model)
     return model
-
-
-def open_session(model: onnx.ModelProto) -> onnxruntime.InferenceSession:
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = torch.get_num_threads()
-    options.log_severity_level = 4  # What goes wrong is raised as well.
-    return onnxruntime.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])

@@ -110,16 +110,19 @@ def test_resuming_takes_the_checkpoints_settings(run, tmp_path):
     assert (runner.cfg.fitted, runner.iter) == (run.runner.cfg.fitted, 2 * run.runner.iter)
 
 
-def test_published_weights_remember_in_a_format_of_their_own_and_export_refuses(run, cli, tmp_path):
+def test_published_weights_remember_in_a_format_of_their_own_and_so_does_an_export(run, cli, tmp_path):
     out = tmp_path / "shared.safetensors"
     assert cli("publish", run.config, run.weights, "--out", out)[0] == 0
     with safetensors.safe_open(out, "pt") as file:
         assert json.loads(file.metadata()["mmdet_gbd"])["format"] == 2
     assert Detector(run.config, out, "cpu").model.cfg.fitted == run.runner.cfg.fitted
     pytest.importorskip("onnxruntime")
-    status, _, error = cli("export", "--config", run.config, "--weights", out, "--out", tmp_path / "a.onnx")
+    export = "export", "--config", run.config, "--weights", out, "--out", tmp_path / "a.onnx"
+    status, _, error = cli(*export, "--given-boxes")
     assert status == 1
     assert "runs in tiles of 96" in error
+    assert cli(*export)[0] == 0
+    assert Detector(weights=tmp_path / "a.onnx").tile == 96
 
 
 @pytest.mark.parametrize("name", ["fast", "mask"])
