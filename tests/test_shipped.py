@@ -1,6 +1,7 @@
 """The detector that ships. Its backbone is downloaded once, and the tests that need it skip without a network."""
 
 import json
+import shutil
 from pathlib import Path
 
 import cv2
@@ -19,6 +20,7 @@ from mmdet_gbd.checkpoints.reading import read_checkpoint
 from mmdet_gbd.datasets.demo import write_demo_data
 from mmdet_gbd.files import DEFAULT_DETECTOR, default_weights, shipped_config, shipped_weights
 from mmdet_gbd.models.backbones.timm_files import backbone_file, placed_backbone
+from tests.test_manual import snippets
 
 BACKBONE = "vit_small_patch14_dinov2.lvd142m"
 PHOTO = Path(__file__).resolve().parents[1] / "docs/images/detection.jpg"

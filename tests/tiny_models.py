@@ -27,7 +27,7 @@ _VARIANTS = {
         "faster_rcnn_gbd_r18_voc07",
         f"{_R18}, roi_head=dict(bbox_roi_extractor=dict(featmap_strides=[16, 32], finest_scale=24))",
     ),
-    "fine": (
+    "two_resolutions": (
         "faster_rcnn_gbd_dinov2_fine_voc07",
         """backbone=dict(depth=2, out_indices=(0, 1), img_size=56, fine=dict(channels=(8, 8, 8, 8))),
         neck=dict(fine_channels=[8, 8]), test_cfg=dict(rpn=dict(nms_pre=30, max_per_img=20), rcnn=dict(passes=2)),
@@ -84,6 +84,8 @@ class Tiny:
                 value.fill_(0.5)
             elif key.endswith("fc_cls.weight"):
                 value.mul_(5)
+            elif name == "two_resolutions" and key.endswith(("fuse.bn.weight", "rpn_conv.weight", "fc_reg.weight")):
+                value.mul_(0.1)  # Or else many anchors tie at a score of exactly 1.
         self.checkpoint = {"state_dict": state, "meta": {"dataset_meta": {"classes": CLASSES}}}
         torch.save(self.checkpoint, self.weights)
 

@@ -96,10 +96,11 @@ class _Pictures(CalibrationDataReader):
 
 @contextmanager
 def _without_advice() -> Iterator[None]:
-    """The quantiser logs advice for its own callers, through the root logger."""
+    """The quantiser logs advice for its own callers, and warns of empty tensors in layers that it leaves alone."""
     before = logging.root.manager.disable
     logging.disable(logging.WARNING)
     try:
-        yield
+        with np.errstate(invalid="ignore"):
+            yield
     finally:
         logging.disable(before)

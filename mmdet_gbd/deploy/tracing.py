@@ -48,7 +48,7 @@ def trace(graph: nn.Module, example: tuple[Tensor, ...], inputs: Signature, outp
     }
     file: Any = io.BytesIO()
     # On a failure it prints the whole graph, whatever `verbose` says.
-    with torch.no_grad(), warnings.catch_warnings(), mock.patch.object(torch._C, "_jit_onnx_log"):
+    with torch.no_grad(), warnings.catch_warnings(), mock.patch.object(torch._C, "_jit_set_onnx_log_enabled"):
         warnings.simplefilter("ignore")  # It warns of every shape check. The comparison afterwards is what counts.
         torch.onnx.export(
             graph.eval(),

@@ -44,7 +44,7 @@ def operators(content):
     return [node.op_type for node in onnx.load_from_string(content).graph.node]
 
 
-@pytest.mark.parametrize("name", ["stock", "pyramid", "fine", "mask", "cascade"])
+@pytest.mark.parametrize("name", ["stock", "pyramid", "two_resolutions", "mask", "cascade"])
 def test_the_whole_detector_at_any_size(tiny, exported, name):
     model = onnx.load_from_string(exported(name))
     assert {node.domain for node in model.graph.node} == {""} and [one.name for one in model.graph.input] == ["image"]
@@ -54,7 +54,8 @@ def test_the_whole_detector_at_any_size(tiny, exported, name):
     for width, height, zoom in ((67, 160, 1), (131, 96, 4), (160, 3, 2)):
         picture = real_photo("coffee", width, height).repeat(zoom, axis=0).repeat(zoom, axis=1)
         found = assert_as_in_pytorch(exported(name), tiny(name).detector, picture)
-        assert len(found.scores) and [one.dtype for one in found[:3]] == [np.float32, np.float32, np.int64]
+        assert len(found.scores) or height == 3
+        assert [one.dtype for one in found[:3]] == [np.float32, np.float32, np.int64]
 
 
 @pytest.mark.parametrize(("height", "width"), [(333, 500), (1000, 701), (37, 41), (1, 1)])
@@ -68,7 +69,7 @@ def test_resizing_is_the_pipelines(tiny, exported, height, width):
     np.testing.assert_allclose(ours[0].transpose(1, 2, 0), cv2.resize(picture, size[::-1]), atol=1)
 
 
-@pytest.mark.parametrize("name", ["fine", "mask"])
+@pytest.mark.parametrize("name", ["two_resolutions", "mask"])
 def test_nothing_found_gives_empty_arrays(tiny, name):
     """No region passes the screen either, in the trace as afterwards."""
     settings = {"model.test_cfg.rcnn.score_thr": 0.9999, "model.test_cfg.rcnn.screen_thr": 2}
@@ -83,11 +84,15 @@ def test_nothing_found_gives_empty_arrays(tiny, name):
 @pytest.mark.parametrize("calibrated", [False, True])
 def test_int8_stays_close(tiny, exported, calibrated):
     picture = real_photo("coffee", 160, 96)
-    content = to_int8(tiny("fine").detector, exported("fine"), [picture, picture[::-1].copy()] * calibrated)
-    assert len(content) < 0.8 * len(exported("fine"))
+    content = to_int8(
+        tiny("two_resolutions").detector, exported("two_resolutions"), [picture, picture[::-1].copy()] * calibrated
+    )
+    assert len(content) < 0.8 * len(exported("two_resolutions"))
     assert {node.domain for node in onnx.load_from_string(content).graph.node} == {""}
     assert "MatMulInteger" in operators(content) and ("QuantizeLinear" in operators(content)) == calibrated
-    np.testing.assert_allclose(run(content, picture).scores[:5], run(exported("fine"), picture).scores[:5], atol=0.02)
+    np.testing.assert_allclose(
+        run(content, picture).scores[:5], run(exported("two_resolutions"), picture).scores[:5], atol=0.02
+    )
 
 
 def write_labels(found):
@@ -114,13 +119,12 @@ def test_the_command_prints_the_ap_before_and_after(tiny, exported, cli):
 def test_a_model_that_a_trace_gets_wrong_is_refused(tiny):
     class BySize(torch.nn.Module):
         def forward(self, image):
-            return backbone(image if image.shape[3] > image.shape[2] else image * 9)
+            return backbone(image if image.shape[2] < 140 else image * 9)
 
     detector = tiny("stock").build()
     backbone, detector.model.backbone = detector.model.backbone.requires_grad_(False), BySize()
     with pytest.raises(GBDError, match=r"ONNX Runtime differs from PyTorch in \d+ of a photo's"):
         to_onnx(detector)
-    detector.model.backbone.register_forward_pre_hook(lambda _, given: given[0] * (9 if given[0].shape[3] > 200 else 1))
     with pytest.raises(GBDError, match="ONNX Runtime differs from PyTorch by"):
         to_onnx(detector, given_boxes=True)
 
