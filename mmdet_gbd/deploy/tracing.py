@@ -8,7 +8,6 @@ from typing import Any
 from unittest import mock
 
 import onnx
-import onnxruntime
 import torch
 from torch import Tensor, nn
 
@@ -49,7 +48,7 @@ def trace(graph: nn.Module, example: tuple[Tensor, ...], inputs: Signature, outp
     }
     file: Any = io.BytesIO()
     # On a failure it prints the whole graph, whatever `verbose` says.
-    with torch.no_grad(), warnings.catch_warnings(), mock.patch.object(torch._C, "_jit_onnx_log"):
+    with torch.no_grad(), warnings.catch_warnings(), mock.patch.object(torch._C, "_jit_set_onnx_log_enabled"):
         warnings.simplefilter("ignore")  # It warns of every shape check. The comparison afterwards is what counts.
         torch.onnx.export(
             graph.eval(),
@@ -68,10 +67,3 @@ def trace(graph: nn.Module, example: tuple[Tensor, ...], inputs: Signature, outp
         output.CopyFrom(onnx.helper.make_tensor_value_info(output.name, *outputs[output.name]))
     onnx.checker.check_model(model)
     return model
-
-
-def open_session(model: onnx.ModelProto) -> onnxruntime.InferenceSession:
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = torch.get_num_threads()
-    options.log_severity_level = 4  # What goes wrong is raised as well.
-    return onnxruntime.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
