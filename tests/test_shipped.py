@@ -1,6 +1,7 @@
 """The detector that ships. Its backbone is downloaded once, and the tests that need it skip without a network."""
 
 import json
+import shutil
 from pathlib import Path
 
 import cv2
@@ -19,6 +20,7 @@ from mmdet_gbd.checkpoints.reading import read_checkpoint
 from mmdet_gbd.datasets.demo import write_demo_data
 from mmdet_gbd.files import DEFAULT_DETECTOR, default_weights, shipped_config, shipped_weights
 from mmdet_gbd.models.backbones.timm_files import backbone_file, placed_backbone
+from tests.test_manual import snippets
 
 BACKBONE = "vit_small_patch14_dinov2.lvd142m"
 PHOTO = Path(__file__).resolve().parents[1] / "docs/images/detection.jpg"
@@ -85,12 +87,14 @@ def test_it_explains_itself(cli, photo):
     assert (status, out.split()[0] in OBJECTS, Path("why.png").is_file()) == (0, True, True)
 
 
-def test_it_exports_for_any_picture_size(cli, photo):
-    onnxruntime = pytest.importorskip("onnxruntime")
+def test_its_export_finds_the_seven_cars_with_the_manuals_example(cli, photo, real_data):
+    pytest.importorskip("onnxruntime")
     assert cli("export", "--out", "model.onnx")[0] == 0
-    picture, boxes = cv2.resize(cv2.imread(str(photo)), (517, 420)), np.float32([*OBJECTS.values()]) / 2
-    scores, _ = onnxruntime.InferenceSession("model.onnx").run(None, {"image": picture, "boxes": boxes})
-    np.testing.assert_allclose(scores, Detector(device="cpu").score(picture, boxes).scores, atol=1e-4)
+    shutil.copy(real_data / "selective-search/000004.jpg", "photo.jpg")
+    names = {}
+    exec(snippets("deployment.md")[0], names)
+    found = torch.from_numpy(names["boxes"][names["kept"]])
+    assert len(found) == len(CARS) and (box_iou(found, torch.tensor(CARS)).amax(dim=0) > 0.5).all()
 
 
 def test_mmdetections_inferencer_gives_the_same(photo):
