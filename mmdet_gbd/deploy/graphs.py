@@ -14,7 +14,7 @@ from mmdet.utils import get_test_pipeline_cfg
 from torch import Tensor, nn
 
 from mmdet_gbd.datasets.configs import type_name
-from mmdet_gbd.deploy.traceable import FreeRowCounts, traceable_copy, traceable_settings
+from mmdet_gbd.deploy.traceable import traceable_calls, traceable_copy, traceable_settings
 from mmdet_gbd.errors import GBDError
 from mmdet_gbd.inference.box_scoring import clip_boxes, score_regions, unscreened_head
 from mmdet_gbd.models.roi_heads.postprocessing import Selection, boxes_by_class, select_detections
@@ -26,6 +26,11 @@ _LEAVE_PIXELS_ALONE = ("LoadImageFromFile", "LoadImageFromNDArray", "LoadAnnotat
 def _size_of(image: Tensor) -> Tensor:
     """Width and height. While a shape is traced, its sides are tensors."""
     return torch.stack([torch.as_tensor(image.shape[1]), torch.as_tensor(image.shape[0])])
+
+
+def _as_batch(image: Tensor) -> Tensor:
+    """(1, 3, H, W) float. A large photo is reordered faster while it is bytes."""
+    return image.permute(2, 0, 1)[None].float()
 
 
 def _features(model: Any, pixels: Tensor) -> Sequence[Tensor]:
@@ -49,7 +54,7 @@ class BoxScoringGraph(nn.Module):
         self.head = unscreened_head(model, "scoring given boxes")
 
     def forward(self, image: Tensor, boxes: Tensor) -> tuple[Tensor, Tensor]:
-        feats, size = _features(self.model, image.float().permute(2, 0, 1)[None]), _size_of(image).float()
+        feats, size = _features(self.model, _as_batch(image)), _size_of(image).float()
         return score_regions(self.head, feats, clip_boxes(boxes, size), size)
 
 
@@ -70,14 +75,14 @@ class DetectorGraph(nn.Module):
         self.outputs = ["boxes", "scores", "labels", *["masks"] * model.roi_head.with_mask]
 
     def forward(self, image: Tensor, score_thr: Tensor) -> tuple[Tensor, ...]:
-        pixels, size = image.float().permute(2, 0, 1)[None], _size_of(image)
+        pixels, size = _as_batch(image), _size_of(image)
         resized = self._resized(size)
         if self.resize:
             pixels = F.interpolate(pixels, (resized[1], resized[0]), mode="bilinear").round()
-        feats = _features(self.model, pixels)
 
         rpn, metas = self.model.rpn_head, [{"img_shape": (resized[1], resized[0])}]
-        with FreeRowCounts():
+        with traceable_calls():
+            feats = _features(self.model, pixels)
             proposals = rpn.predict_by_feat(*rpn(feats), batch_img_metas=metas, cfg=self.rpn_cfg)
             (regions,) = self.model.roi_head.predict_bbox(feats, metas, proposals, None)
         found = select_detections(regions.scores, boxes_by_class(regions), {**self.rcnn_cfg, "score_thr": score_thr})

@@ -17,11 +17,13 @@ from mmdet.models.roi_heads import SingleRoIExtractor
 from mmdet.models.task_modules import DeltaXYWHBBoxCoder
 from mmengine.config import ConfigDict
 from torch import Tensor
-from torch.overrides import TorchFunctionMode
+from torch.nn import functional
 
 from mmdet_gbd.errors import GBDError
 from mmdet_gbd.inference.box_scoring import clip_boxes
 from mmdet_gbd.models import MultiContextRoIExtractor
+from mmdet_gbd.ops.cpu.products import is_plain_attention
+from mmdet_gbd.ops.runtime import Replacing
 
 
 class _RoIExtractor(MultiContextRoIExtractor):
@@ -96,14 +98,27 @@ def traceable_settings(cfg: Mapping[str, Any], min_size: float = -1) -> ConfigDi
     return ConfigDict({**cfg, "nms": nms, "min_bbox_size": -1})
 
 
-class FreeRowCounts(TorchFunctionMode):
-    """A context for the heads on one picture, without the two calls that would fix their number of rows in a trace."""
+def _split(rows: Tensor, split_size: Any, dim: int = 0) -> Sequence[Tensor]:
+    """A RoI head splits its rows by picture, with counts that a trace would fix. For one picture there is no need."""
+    return (rows,) if isinstance(split_size, tuple | list) and len(split_size) == 1 else rows.split(split_size, dim)
 
-    def __torch_function__(
-        self, function: Callable, types: Any, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None
-    ) -> Any:
-        if function is Tensor.split and len(args) > 1 and isinstance(args[1], tuple | list) and len(args[1]) == 1:
-            return (args[0],)  # A RoI head splits its rows by picture.
-        if function is torch.squeeze and len(args) == 1 and not kwargs and args[0].dim() == 2:
-            return args[0][:, 0]  # The RPN's scores. Where no axis is named, the exporter takes the example's shape.
-        return function(*args, **(kwargs or {}))
+
+def _squeeze(values: Tensor, *more: Any, **options: Any) -> Tensor:
+    """The RPN names no axis for its scores (A, 1), and the exporter would then take the example's A."""
+    return torch.squeeze(values, *more, **options) if more or options or values.dim() != 2 else values.squeeze(1)
+
+
+def _attention(query: Tensor, key: Tensor, value: Tensor, *more: Any, **options: Any) -> Tensor:
+    """Each of (B, heads, tokens, channels). A head at a time, its scores stay in the processor's cache."""
+    if not is_plain_attention(*more, **options) or query.dim() != 4 or query.shape[1] != key.shape[1]:
+        return functional.scaled_dot_product_attention(query, key, value, *more, **options)
+    parts = (query * int(query.shape[3]) ** -0.5, key, value)
+    heads = ([part[:, head] for part in parts] for head in range(query.shape[1]))
+    return torch.stack([(q @ k.transpose(1, 2)).softmax(dim=2) @ v for q, k, v in heads], dim=1)
+
+
+def traceable_calls() -> Replacing:
+    """The context in which the whole detector is traced, on one picture."""
+    return Replacing(
+        {Tensor.split: _split, torch.squeeze: _squeeze, functional.scaled_dot_product_attention: _attention}
+    )

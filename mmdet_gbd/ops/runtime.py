@@ -3,10 +3,12 @@
 import ctypes
 import functools
 import platform
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
+from torch.overrides import TorchFunctionMode
 
 _is_compiling = getattr(torch.compiler, "is_compiling", None) or torch._utils.is_compiling
 
@@ -24,6 +26,19 @@ def compute_dtype(values: Tensor) -> torch.dtype:
 def widen(values: Tensor) -> Tensor:
     """Half precision to float32; wider types stay as they are."""
     return values.to(torch.promote_types(values.dtype, torch.float32))
+
+
+class Replacing(TorchFunctionMode):
+    """A context in which this thread's calls of some of PyTorch's functions go to others, which may call them."""
+
+    def __init__(self, replacements: Mapping[Callable, Callable]) -> None:
+        super().__init__()
+        self._replacements = replacements
+
+    def __torch_function__(
+        self, function: Callable, types: Any, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None
+    ) -> Any:
+        return (self._replacements.get(function, function) if args else function)(*args, **(kwargs or {}))
 
 
 @functools.cache

@@ -3,16 +3,15 @@
 PyTorch gives float32 linear layers and all attention to MKL, which on AMD cores reaches less than half the speed.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional
-from torch.overrides import TorchFunctionMode
 
-from mmdet_gbd.ops.runtime import compute_dtype, is_eager_cpu
+from mmdet_gbd.ops.runtime import Replacing, compute_dtype, is_eager_cpu
 
 _FEWEST_TOKENS = 256  # Below this, one call for all heads beats a call for each.
 _MOST_TOKENS = 4096  # Above it, a head's matrix of attention scores no longer fits the processor's cache.
@@ -33,11 +32,16 @@ def _linear(values: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tenso
     return matmul(values.reshape(-1, values.shape[-1]), weight.contiguous().T, bias).view(*values.shape[:-1], -1)
 
 
-def _attention(query: Tensor, key: Tensor, value: Tensor, *more: Any, **options: Any) -> Tensor:
-    """Each of (..., tokens, channels). Masks, dropout and the other options are left to PyTorch."""
-    plain = (
+def is_plain_attention(*more: Any, **options: Any) -> bool:
+    """Whether the arguments after the query, key and value leave attention without a mask, dropout or other scale."""
+    return (
         not more and not any(map(torch.is_tensor, options.values())) and _DEFAULT_OPTIONS | options == _DEFAULT_OPTIONS
     )
+
+
+def _attention(query: Tensor, key: Tensor, value: Tensor, *more: Any, **options: Any) -> Tensor:
+    """Each of (..., tokens, channels). Masks, dropout and the other options are left to PyTorch."""
+    plain = is_plain_attention(*more, **options)
     same_kind = query.shape == key.shape == value.shape and query.dtype == compute_dtype(query) != torch.float64
     if not (plain and same_kind and _FEWEST_TOKENS <= query.shape[-2] <= _MOST_TOKENS):
         return functional.scaled_dot_product_attention(query, key, value, *more, **options)
@@ -53,14 +57,7 @@ _REPLACEMENTS: dict[Callable, Callable] = {
 }
 
 
-class _OneDNNMode(TorchFunctionMode):
-    def __torch_function__(
-        self, function: Callable, types: Any, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None
-    ) -> Any:
-        return (_REPLACEMENTS.get(function, function) if args else function)(*args, **(kwargs or {}))
-
-
 def fast_products(inputs: Tensor, frozen: bool = False) -> AbstractContextManager:
     """A context for running layers on `inputs`. It does nothing where gradients may be needed, or off the CPU."""
     needs_gradients = torch.is_grad_enabled() and (inputs.requires_grad or not frozen)
-    return _OneDNNMode() if is_eager_cpu(inputs) and not needs_gradients else nullcontext()
+    return Replacing(_REPLACEMENTS) if is_eager_cpu(inputs) and not needs_gradients else nullcontext()
