@@ -13,7 +13,7 @@ from onnx import TensorProto
 from mmdet_gbd.datasets.fitted import input_size
 from mmdet_gbd.deploy.agreement import Agreement, compare_detections, photo
 from mmdet_gbd.deploy.description import Description
-from mmdet_gbd.deploy.graphs import DetectorGraph
+from mmdet_gbd.deploy.graphs import DetectorGraph, Resize
 from mmdet_gbd.deploy.onnx_network import open_session
 from mmdet_gbd.deploy.tracing import IMAGE, Signature, trace
 from mmdet_gbd.errors import GBDError
@@ -28,13 +28,13 @@ _OUTPUTS: Signature = {
     "labels": (TensorProto.INT64, ["detections"]),
     "masks": (TensorProto.BOOL, ["detections", "height", "width"]),
 }
-_SIZE_WITHOUT_RESIZE = (1024, 768)
+_AS_IF_RESIZED = Resize((1024, 768), keep_ratio=True)
 
 
 def export_detector(detector: Predictor) -> tuple[onnx.ModelProto, Agreement]:
     """The model with its description, and how closely ONNX Runtime follows PyTorch."""
     graph = DetectorGraph(detector.model)
-    example, *others = _photos(*input_size(detector.model.cfg) or _SIZE_WITHOUT_RESIZE)
+    example, *others = _photos(graph.resize or _AS_IF_RESIZED)
     threshold = _threshold_that_finds(detector, (example, others[0]))
     outputs = {name: _OUTPUTS[name] for name in graph.outputs}
     model = trace(graph, (torch.from_numpy(example), torch.tensor(threshold, dtype=torch.float32)), _INPUTS, outputs)
@@ -52,14 +52,18 @@ def export_detector(detector: Predictor) -> tuple[onnx.ModelProto, Agreement]:
     return model, Agreement(*map(max, *differences))
 
 
-def _photos(long: int, short: int) -> list[np.ndarray]:
-    """A wide photo to trace with, and a tall one and a strip to check with, for a network's input of this size.
+def _photos(resize: Resize) -> list[np.ndarray]:
+    """A wide photo to trace with, and a tall one and a strip to check with, each of a size that `resize` gives.
 
     The first fills the input, so that each level of the RPN has as many anchors as it ever will. The others are twice
     as large, by repeating their pixels. That leaves nothing to round in resizing, where OpenCV and ONNX differ.
     """
-    others = photo("astronaut", short * 6 // 7, long), photo("chelsea", long, max(1, short // 6))
-    return [photo("coffee", long, short), *(one.repeat(2, axis=0).repeat(2, axis=1) for one in others)]
+    short, long = sorted(resize.scale)
+    sizes = (
+        [(long, short), (short * 6 // 7, long), (long, max(1, short // 6))] if resize.keep_ratio else [resize.scale] * 3
+    )
+    first, *others = (photo(name, *size) for name, size in zip(("coffee", "astronaut", "chelsea"), sizes, strict=True))
+    return [first, *(one.repeat(2, axis=0).repeat(2, axis=1) for one in others)]
 
 
 def _threshold_that_finds(detector: Predictor, pictures: Sequence[np.ndarray]) -> float:

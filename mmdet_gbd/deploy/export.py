@@ -1,4 +1,4 @@
-"""From a PyTorch model to the bytes of an ONNX file that has been checked. Only exporting needs `onnx` installed."""
+"""From a PyTorch model to the bytes of an ONNX file that has been checked."""
 
 import mmdet_gbd.compat.ready  # noqa: F401
 

@@ -4,13 +4,14 @@
 """
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
 from mmdet.models import CascadeRoIHead, FCNMaskHead, StandardRoIHead
 from mmdet.structures.bbox import bbox2roi
 from mmdet.utils import get_test_pipeline_cfg
+from mmengine.structures import InstanceData
 from torch import Tensor, nn
 
 from mmdet_gbd.datasets.configs import type_name
@@ -21,6 +22,13 @@ from mmdet_gbd.models.roi_heads.postprocessing import Selection, boxes_by_class,
 from mmdet_gbd.ops.masks import paste_masks
 
 _LEAVE_PIXELS_ALONE = ("LoadImageFromFile", "LoadImageFromNDArray", "LoadAnnotations", "PackDetInputs")
+
+
+class Resize(NamedTuple):
+    """A test pipeline's step of this name."""
+
+    scale: tuple[int, int]  # Width and height, or with `keep_ratio` the limits of the two sides in any order
+    keep_ratio: bool
 
 
 def _size_of(image: Tensor) -> Tensor:
@@ -43,6 +51,12 @@ def _features(model: Any, pixels: Tensor) -> Sequence[Tensor]:
     step = settings.pad_size_divisor
     padding = (0, (step - width % step) % step, 0, (step - height % step) % step)
     return model.extract_feat(F.pad(pixels, padding, value=settings.pad_value))
+
+
+def _with_spare_row(proposals: InstanceData) -> InstanceData:
+    """MMDetection's box head avoids reshaping no rows by a branch, which a trace leaves out."""
+    boxes = torch.cat([proposals.bboxes, torch.tensor([[0.0, 0, 1, 1]])])
+    return InstanceData(bboxes=boxes, scores=torch.cat([proposals.scores, torch.zeros(1)]))
 
 
 class BoxScoringGraph(nn.Module):
@@ -77,20 +91,23 @@ class DetectorGraph(nn.Module):
     def forward(self, image: Tensor, score_thr: Tensor) -> tuple[Tensor, ...]:
         pixels, size = _as_batch(image), _size_of(image)
         resized = self._resized(size)
+        shape: Any = (resized[1], resized[0])  # Tensors in the place of numbers, so that the trace leaves them free
         if self.resize:
-            pixels = F.interpolate(pixels, (resized[1], resized[0]), mode="bilinear").round()
+            pixels = F.interpolate(pixels, shape, mode="bilinear").round()
 
-        rpn, metas = self.model.rpn_head, [{"img_shape": (resized[1], resized[0])}]
+        rpn, metas = self.model.rpn_head, [{"img_shape": shape}]
         with traceable_calls():
             feats = _features(self.model, pixels)
-            proposals = rpn.predict_by_feat(*rpn(feats), batch_img_metas=metas, cfg=self.rpn_cfg)
-            (regions,) = self.model.roi_head.predict_bbox(feats, metas, proposals, None)
-        found = select_detections(regions.scores, boxes_by_class(regions), {**self.rcnn_cfg, "score_thr": score_thr})
+            (proposals,) = rpn.predict_by_feat(*rpn(feats), batch_img_metas=metas, cfg=self.rpn_cfg)
+            (regions,) = self.model.roi_head.predict_bbox(feats, metas, [_with_spare_row(proposals)], None)
+        settings = {**self.rcnn_cfg, "score_thr": score_thr}
+        found = select_detections(regions.scores[:-1], boxes_by_class(regions)[:-1], settings)
 
         boxes = clip_boxes(found.boxes * (size.float() / resized.float()).repeat(2), size.float())
         if "masks" not in self.outputs:
             return boxes, found.scores, found.labels
-        masks = paste_masks(self._mask_grids(feats, found), boxes, *image.shape[:2], self.rcnn_cfg.mask_thr_binary)
+        height, width = image.shape[:2]
+        masks = paste_masks(self._mask_grids(feats, found), boxes, height, width, self.rcnn_cfg.mask_thr_binary)
         return boxes, found.scores, found.labels, masks
 
     def _resized(self, size: Tensor) -> Tensor:
@@ -119,8 +136,8 @@ def _check_heads(head: Any) -> None:
         raise GBDError("its masks must come from one FCNMaskHead, with a positive mask_thr_binary.")
 
 
-def _resize_step(pipeline: Sequence[dict]) -> tuple[tuple[int, int], bool] | None:
-    """The `scale` and `keep_ratio` of a test pipeline that at most resizes the picture, once."""
+def _resize_step(pipeline: Sequence[dict]) -> Resize | None:
+    """The one step, if any, in which a test pipeline changes the picture."""
     steps = [step for step in pipeline if type_name(step) not in _LEAVE_PIXELS_ALONE]
     if not steps:
         return None
@@ -132,4 +149,4 @@ def _resize_step(pipeline: Sequence[dict]) -> tuple[tuple[int, int], bool] | Non
             f"{dict(steps[-1] if is_plain else step)}."
         )
     scale = step["scale"]
-    return (scale, scale) if isinstance(scale, int) else tuple(scale), step.get("keep_ratio", False)
+    return Resize((scale, scale) if isinstance(scale, int) else tuple(scale), step.get("keep_ratio", False))

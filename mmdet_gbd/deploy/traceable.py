@@ -53,7 +53,7 @@ class _BoxCoder(DeltaXYWHBBoxCoder):
     """Stands in for its base, which during export clips boxes with a module that MMDetection 3 no longer has."""
 
     def __init__(self, stock: DeltaXYWHBBoxCoder) -> None:
-        vars(self).update(vars(stock))
+        self.__dict__.update(vars(stock))
 
     def decode(self, bboxes: Tensor, pred_bboxes: Tensor, max_shape: Sequence[Tensor] | None = None) -> Tensor:
         boxes = super().decode(bboxes, pred_bboxes)

@@ -81,6 +81,18 @@ def test_nothing_found_gives_empty_arrays(tiny, name):
     assert "RoiAlign" in operators(content) and "Sigmoid" in operators(content)
 
 
+def test_a_resize_that_stretches(tiny):
+    detector = tiny("stock").build(options={"test_dataloader.dataset.pipeline.1.keep_ratio": False})
+    picture = real_photo("chelsea", 160, 96).repeat(4, axis=0)
+    assert len(assert_as_in_pytorch(to_onnx(detector).content, detector, picture).scores)
+
+
+def test_no_proposals_give_empty_arrays(tiny):
+    detector = tiny("mask").build(options={"model.test_cfg.rpn.min_bbox_size": 20})
+    found = assert_as_in_pytorch(to_onnx(detector).content, detector, real_photo("coffee", 160, 10))
+    assert [one.shape for one in found] == [(0, 4), (0,), (0,), (0, 10, 160)]
+
+
 @pytest.mark.parametrize("calibrated", [False, True])
 def test_int8_stays_close(tiny, exported, calibrated):
     picture = real_photo("coffee", 160, 96)
