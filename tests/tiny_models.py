@@ -51,6 +51,8 @@ _VARIANTS = {
         bbox_head=[dict(head, in_channels=8, fc_out_channels=8) for head in _base_.model.roi_head.bbox_head])""",
     ),
 }
+# At their usual size, these give many of the two-resolution model's anchors and regions a score of exactly 1.
+_SATURATING = ("fuse.bn.weight", "rpn_conv.weight", "fc_reg.weight", "fc_cls.weight")
 _SMALL_PICTURES = """
 test_dataloader = _base_.test_dataloader
 test_dataloader.dataset.pipeline[1].scale = (160, 96)
@@ -82,10 +84,10 @@ class Tiny:
         for key, value in state.items():
             if key.endswith(".share"):
                 value.fill_(0.5)
+            elif name == "two_resolutions" and key.endswith(_SATURATING):
+                value.mul_(0.1)
             elif key.endswith("fc_cls.weight"):
                 value.mul_(5)
-            elif name == "two_resolutions" and key.endswith(("fuse.bn.weight", "rpn_conv.weight", "fc_reg.weight")):
-                value.mul_(0.1)  # Or else many anchors tie at a score of exactly 1.
         self.checkpoint = {"state_dict": state, "meta": {"dataset_meta": {"classes": CLASSES}}}
         torch.save(self.checkpoint, self.weights)
 

@@ -54,8 +54,7 @@ def test_the_whole_detector_at_any_size(tiny, exported, name):
     for width, height, zoom in ((67, 160, 1), (131, 96, 4), (160, 3, 2)):
         picture = real_photo("coffee", width, height).repeat(zoom, axis=0).repeat(zoom, axis=1)
         found = assert_as_in_pytorch(exported(name), tiny(name).detector, picture)
-        assert len(found.scores) or height == 3
-        assert [one.dtype for one in found[:3]] == [np.float32, np.float32, np.int64]
+        assert len(found.scores) and [one.dtype for one in found[:3]] == [np.float32, np.float32, np.int64]
 
 
 @pytest.mark.parametrize(("height", "width"), [(333, 500), (1000, 701), (37, 41), (1, 1)])
@@ -102,9 +101,9 @@ def test_int8_stays_close(tiny, exported, calibrated):
     assert len(content) < 0.8 * len(exported("two_resolutions"))
     assert {node.domain for node in onnx.load_from_string(content).graph.node} == {""}
     assert "MatMulInteger" in operators(content) and ("QuantizeLinear" in operators(content)) == calibrated
-    np.testing.assert_allclose(
-        run(content, picture).scores[:5], run(exported("two_resolutions"), picture).scores[:5], atol=0.02
-    )
+    before = run(exported("two_resolutions"), picture).scores[:5]
+    assert len(before) == 5 and before.min() > 0.1
+    np.testing.assert_allclose(run(content, picture).scores[:5], before, atol=0.02)
 
 
 def write_labels(found):
