@@ -28,8 +28,9 @@ def _only_tokens_are_frozen(backbone: Any) -> bool:
 def _is_cacheable(model: Any) -> bool:
     preprocessor = model.data_preprocessor
     plain = type(preprocessor) is DetDataPreprocessor and not (preprocessor.batch_augments or preprocessor.pad_seg)
-    frozen = _is_frozen(model.backbone) or _only_tokens_are_frozen(model.backbone)
-    return plain and preprocessor.device.type == "cpu" and frozen
+    if not plain or preprocessor.device.type != "cpu":
+        return False
+    return _is_frozen(model.backbone) or _only_tokens_are_frozen(model.backbone)
 
 
 def _wrappers(model: Any, settings: Mapping[str, Any], store: FeatureStore) -> dict[str, TransparentWrapper]:
