@@ -56,7 +56,7 @@ def choose_device(name: str | torch.device | None = None, need_gpu_to_work: bool
     return torch.device("cpu")
 
 
-def choose_precision(device: torch.device, amp: bool) -> torch.dtype:
+def choose_precision(device: torch.device, amp: bool, quiet: bool = False) -> torch.dtype:
     """With `amp`, the best type that the device computes in natively: bfloat16, a GPU's float16, or else float32."""
     if not amp:
         return torch.float32
@@ -69,7 +69,8 @@ def choose_precision(device: torch.device, amp: bool) -> torch.dtype:
         return torch.float16
     if device.type == "cpu" and torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported():
         return torch.bfloat16
-    _say(f"--amp: running in float32, since this {device.type.upper()} has no bfloat16.")
+    if not quiet:
+        _say(f"Running in float32, since this {device.type.upper()} has no bfloat16.")
     return torch.float32
 
 

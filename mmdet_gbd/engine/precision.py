@@ -24,7 +24,7 @@ def request_amp(cfg: Config) -> None:
 def precision_of(cfg: Config, split: str, device: torch.device) -> torch.dtype:
     """The type in which `device` computes a split."""
     if split != "train":
-        return choose_precision(device, bool((cfg.get(f"{split}_cfg") or {}).get("fp16")))
+        return choose_precision(device, bool((cfg.get(f"{split}_cfg") or {}).get("fp16")), quiet=split == "val")
     wrapper = cfg.get("optim_wrapper") or {}
     if _leaves_type_to_device(wrapper, device):
         return choose_precision(device, amp=True)

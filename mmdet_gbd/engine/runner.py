@@ -103,6 +103,8 @@ class GBDRunner(Runner):
             on_first_rank(lambda: reservation.enter_context(folder.reserved()))
             self._start_from(*starting_point(self.cfg))
             self._prepare("train")
+            if self._precisions.get("val") == torch.float32 and (self.cfg.get("val_cfg") or {}).get("fp16"):
+                self.val_loop.fp16 = False  # type: ignore[attr-defined]  # It would emulate bfloat16.
             classes = config_classes(self.cfg, "train")
             loading = VerifyCheckpointHook(classes) if self.cfg.resume else ClassRowsHook(classes)
             hooks = [loading, FiniteLossHook(), ResumeHook(), RunFolderHook(folder), ReportHook(), *share_batch(self)]

@@ -61,9 +61,10 @@ def test_amp_trains_and_tests_in_the_devices_best_precision(cli, demo_config, de
 def test_amp_on_a_cpu_without_bfloat16_is_float32(cli, demo_config, computed_in, monkeypatch):
     monkeypatch.setattr(torch.ops.mkldnn, "_is_mkldnn_bf16_supported", lambda: False)
     detect = ["detect", "work_dirs/demo/data/val/0001.png", "--config", demo_config, "--weights", CHECKPOINT]
-    for command in (["train", demo_config], ["test", demo_config, CHECKPOINT], detect):
+    train = ["train", demo_config, "--cfg-options", "val_cfg.fp16=True"]
+    for command in (train, ["test", demo_config, CHECKPOINT], detect):
         status, _, err = cli(*command, "--amp", "--device", "cpu")
-        assert (status, err.count("--amp: running in float32")) == (0, 1), err
+        assert (status, err.count("Running in float32")) == (0, 1), err
         assert set(computed_in.values()) == {("cpu", torch.float32)}
 
 
