@@ -1,4 +1,4 @@
-"""From a module to an ONNX model in standard operators, and running that model."""
+"""From a module to an ONNX model in standard operators."""
 
 import inspect
 import io

@@ -3,9 +3,8 @@
 from typing import Any
 
 import numpy as np
-from pycocotools import mask as rle
 
-from mmdet_gbd.datasets.masks import run_lengths_of_patch
+from mmdet_gbd.datasets.masks import run_lengths_of, run_lengths_of_patch
 from mmdet_gbd.tiling import PatchMasks
 
 
@@ -15,5 +14,5 @@ def run_lengths(masks: np.ndarray | PatchMasks, row: int) -> dict[str, Any]:
     if isinstance(masks, PatchMasks):
         encoded = run_lengths_of_patch(*masks.patch(row), height, width)
     else:
-        encoded = rle.encode(np.asfortranarray(masks[row], np.uint8))
+        encoded = run_lengths_of(masks[row])
     return {"size": [height, width], "counts": encoded["counts"].decode()}
