@@ -24,7 +24,7 @@ def test_peers_get_twice_our_time_and_finished_runs_are_kept(tmp_path, monkeypat
     monkeypatch.setattr(tool, "run_detr", lambda home, seconds, seed, work: (seconds, finding(1)))
     monkeypatch.setattr(tool, "find_spec", lambda name: True)
     command = ["cells", "--cfg-options", "recipe:min_epoch_images=4"]
-    tool.main([*command, "--peers", "recipe"])
+    tool.main([*command, "--methods", "default", "recipe"])
     tool.main(command)
     assert calls == [["randomness.seed=0"], ["randomness.seed=0", "min_epoch_images=4"]]
     home = Path("work_dirs/finetuning_benchmark")

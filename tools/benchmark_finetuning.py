@@ -154,7 +154,7 @@ def measure(data: Path, method: str, seed: int, args: argparse.Namespace, done: 
 def grouped(runs: Sequence[Run]) -> dict[str, dict[str, list[Run]]]:
     """By folder and method."""
     groups: dict[str, dict[str, list[Run]]] = {}
-    for run in runs:
+    for run in sorted(runs, key=lambda run: list(METHODS).index(run.method)):
         groups.setdefault(run.folder, {}).setdefault(run.method, []).append(run)
     return groups
 
@@ -193,13 +193,16 @@ def benchmark(args: argparse.Namespace) -> str:
         raise GBDError("Two of the folders have the same name, so their runs could not be told apart.")
     if wrong := [one for one in args.cfg_options if not one.startswith(("default:", "recipe:"))]:
         raise GBDError(f"--cfg-options {wrong[0]}: expected default:KEY=VALUE or recipe:KEY=VALUE.")
-    if "detr" in args.peers and not find_spec("transformers"):
-        raise GBDError("DETR needs the package transformers. Install it, or leave detr out of --peers.")
+    methods = [method for method in METHODS if method in args.methods]
+    if "detr" in methods and "default" not in methods:
+        raise GBDError("DETR's time follows from that of `train --data`. Add default to --methods.")
+    if "detr" in methods and not find_spec("transformers"):
+        raise GBDError("DETR needs the package transformers. Install it, or leave detr out of --methods.")
     for folder in folders:
         write_splits(folder, args.cfg_options, args.work_dir / folder.name)
     if not (table := args.work_dir / "runs.csv").exists():
         add_row(table, Run._fields)
-    for seed, folder, method in itertools.product(args.seeds, folders, ["default", *args.peers]):
+    for seed, folder, method in itertools.product(args.seeds, folders, methods):
         if (folder.name, method, seed) not in (done := {run[:3]: run for run in read_runs(table)}):
             print(f"{folder.name}: {METHODS[method]}, seed {seed}", file=sys.stderr)
             add_row(table, measure(folder, method, seed, args, done))
@@ -212,7 +215,7 @@ def benchmark(args: argparse.Namespace) -> str:
 def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folders", nargs="+", type=Path, metavar="DIR", help="as for --data")
-    parser.add_argument("--peers", nargs="*", choices=["recipe", "detr"], default=["recipe", "detr"])
+    parser.add_argument("--methods", nargs="+", choices=METHODS, default=list(METHODS), help="default: all")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0])
     parser.add_argument("--cfg-options", nargs="+", action="extend", default=[], metavar="default|recipe:KEY=VALUE")
     parser.add_argument("--work-dir", type=Path, default=Path("work_dirs/finetuning_benchmark"))
