@@ -3,7 +3,6 @@
 import mmdet_gbd.compat.ready  # noqa: F401
 
 # isort: split
-import importlib.util
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,9 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mmdet_gbd.compat.stack import PIP
 from mmdet_gbd.deploy.agreement import Agreement, photo
-from mmdet_gbd.deploy.onnx_file import INPUT
+from mmdet_gbd.deploy.onnx_file import INPUT, require_onnx
 from mmdet_gbd.deploy.onnx_network import open_session
 from mmdet_gbd.errors import GBDError
 from mmdet_gbd.inference.box_scoring import unscreened_head
@@ -34,8 +32,7 @@ def check_export(path: str | Path) -> None:
     if Path(path).suffix != ".onnx":
         raise GBDError(f"{path}: the name must end in .onnx.")
     check_output(path)
-    if not all(map(importlib.util.find_spec, ("onnx", "onnxruntime"))):
-        raise GBDError(f"export needs two more packages. Run: {PIP} install onnx onnxruntime")
+    require_onnx("export")
 
 
 def has_rpn(detector: Predictor) -> bool:

@@ -20,17 +20,23 @@ class OnnxFile(NamedTuple):
     has_masks: bool
 
 
+def require_onnx(task: str) -> None:
+    try:
+        for package in ("onnxruntime", "onnx"):
+            importlib.import_module(package)
+    except ImportError as error:
+        raise GBDError(
+            f"{task} needs onnx and onnxruntime: {describe(error)}. Run: {PIP} install onnx onnxruntime"
+        ) from error
+
+
 def read_onnx(name: str) -> OnnxFile:
     """Refuses all but a whole detector that `export` wrote, with everything that it needs inside the one file."""
     if "://" in name:
         raise GBDError(f"{name}: an exported detector is not read from a URL. Download it, and name the file.")
-    try:
-        importlib.import_module("onnxruntime")
-        import onnx
-    except ImportError as error:
-        raise GBDError(
-            f"{name}: running it needs onnx and onnxruntime: {describe(error)}. Run: {PIP} install onnx onnxruntime"
-        ) from error
+    require_onnx(f"{name}: running it")
+    import onnx
+
     try:
         content = Path(name).expanduser().read_bytes()
     except OSError as error:

@@ -5,7 +5,7 @@ import multiprocessing
 import sys
 import time
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, cast
@@ -103,8 +103,6 @@ class GBDRunner(Runner):
             on_first_rank(lambda: reservation.enter_context(folder.reserved()))
             self._start_from(*starting_point(self.cfg))
             self._prepare("train")
-            if self._precisions.get("val") == torch.float32 and (self.cfg.get("val_cfg") or {}).get("fp16"):
-                self.val_loop.fp16 = False  # type: ignore[attr-defined]  # It would emulate bfloat16.
             classes = config_classes(self.cfg, "train")
             loading = VerifyCheckpointHook(classes) if self.cfg.resume else ClassRowsHook(classes)
             hooks = [loading, FiniteLossHook(), ResumeHook(), RunFolderHook(folder), ReportHook(), *share_batch(self)]
@@ -135,8 +133,7 @@ class GBDRunner(Runner):
         """The precision of a prepared split."""
         precision = self._precisions[split]
         mixed = precision != torch.float32
-        if split != "train":  # Its loop switches autocast on by itself, in whichever type is the current one.
-            getattr(self, f"{split}_loop").fp16 = mixed
+        # A scoring loop switches autocast on by itself, in whichever type is the current one.
         return torch.autocast(self.device.type, precision, enabled=split == "train") if mixed else nullcontext()
 
     @contextmanager
@@ -211,12 +208,16 @@ class GBDRunner(Runner):
         return super().build_train_loop(loop)
 
     def build_val_loop(self, loop: BaseLoop | dict) -> BaseLoop:
-        self._prepare("val")
-        return super().build_val_loop(loop)
+        return self._scoring_loop("val", super().build_val_loop, loop)
 
     def build_test_loop(self, loop: BaseLoop | dict) -> BaseLoop:
-        self._prepare("test")
-        return super().build_test_loop(loop)
+        return self._scoring_loop("test", super().build_test_loop, loop)
+
+    def _scoring_loop(self, split: str, build: Callable[[Any], Any], settings: BaseLoop | dict) -> BaseLoop:
+        precision = self._prepare(split)
+        loop = build(settings)
+        loop.fp16 = precision != torch.float32  # Left on, it would have a CPU without bfloat16 emulate it.
+        return loop
 
     def build_model(self, model: nn.Module | dict) -> nn.Module:
         slice_assigners(model)

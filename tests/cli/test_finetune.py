@@ -14,7 +14,7 @@ import torch
 from mmdet.registry import MODELS
 from mmengine.registry import init_default_scope
 
-from mmdet_gbd.apis.config import finetune_config, load_config
+from mmdet_gbd.apis.config import config_and_weights, finetune_config, load_config
 from mmdet_gbd.apis.inference import Detector
 from mmdet_gbd.apis.runs import evaluate
 from mmdet_gbd.checkpoints.architecture import architecture_of
@@ -163,6 +163,12 @@ def test_a_model_is_scored_on_the_classes_that_it_shares_with_a_folder(run):
     assert set(found.names) == {"dust", "Cell"}
     assert scored["pred_instances"]["labels"].unique().tolist() == [0]
     assert scored["pred_instances"]["scores"].tolist() == pytest.approx(found.scores[found.labels == 1].tolist())
+
+
+def test_the_shipped_detector_is_scored_as_model_files_are(run):
+    configs = [config_and_weights(None, weights)[0] for weights in (None, run.start, "model.onnx")]
+    shipped, *files = (load_config(config, data=run.data).test_evaluator for config in configs)
+    assert files == [shipped, shipped]
 
 
 @pytest.mark.parametrize(

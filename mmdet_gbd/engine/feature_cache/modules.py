@@ -84,7 +84,11 @@ class CachedModule(TransparentWrapper):
     """
 
     def __init__(self, module: nn.Module, settings: Any, store: FeatureStore, stay_lazy: bool = False) -> None:
-        super().__init__(module, fingerprint=Fingerprint(module, settings), store=store, stay_lazy=stay_lazy)
+        super().__init__(module, fingerprint=self._fingerprint(module, settings), store=store, stay_lazy=stay_lazy)
+
+    @staticmethod
+    def _fingerprint(module: Any, settings: Any) -> Fingerprint:
+        return Fingerprint(module, settings)
 
     def forward(self, inputs: Any) -> Any:
         if not isinstance(inputs, LazyBatch):
@@ -116,9 +120,9 @@ class CachedModule(TransparentWrapper):
 class CachedTokens(CachedModule):
     """A `TwoResolutionBackbone` whose fine stream learns, so that only its transformer's maps can be kept."""
 
-    def __init__(self, backbone: TwoResolutionBackbone, settings: Any, store: FeatureStore) -> None:
-        super().__init__(backbone, settings, store)
-        vars(self)["fingerprint"] = Fingerprint(backbone.model, [settings, "tokens"])
+    @staticmethod
+    def _fingerprint(module: TwoResolutionBackbone, settings: Any) -> Fingerprint:
+        return Fingerprint(module.model, [settings, "tokens"])
 
     def _from_store(self, inputs: LazyBatch, compute: Callable[[Any], Sequence[Tensor]]) -> Any:
         tokens = super()._from_store(inputs, self.wrapped.tokens)
