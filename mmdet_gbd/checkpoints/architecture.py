@@ -38,7 +38,7 @@ _EMPTIED_KEYS = {"fine_checkpoint"}  # They name a file too, but their component
 def architecture_of(cfg: Config) -> str:
     """The text for a config. Its starting weights are left out, since a trained model has no use for them."""
     pipelines = {f"{split}_pipeline": next(leaf_datasets(cfg, split)).pipeline for split in ("train", "test")}
-    text = repr(_plain({"model": cfg.model, **pipelines}))
+    text = repr(without_sources({"model": cfg.model, **pipelines}))
     if problem := _problem(text):
         raise GBDError(f"A model file cannot hold {problem}. To train this model, name its config.")
     return text
@@ -74,11 +74,12 @@ def score_masks(cfg: Config, has_masks: bool) -> None:
             metric.update(metric="bbox")
 
 
-def _plain(node: Any) -> Any:
+def without_sources(node: Any) -> Any:
+    """A part of a config as plain data, less the entries that say where its first weights come from."""
     if isinstance(node, Mapping):
         kept = {key: value for key, value in node.items() if key not in ("init_cfg", "_scope_")}
-        return {key: None if key in _EMPTIED_KEYS else _plain(value) for key, value in kept.items()}
-    return type(node)(map(_plain, node)) if isinstance(node, list | tuple) else node
+        return {key: None if key in _EMPTIED_KEYS else without_sources(value) for key, value in kept.items()}
+    return type(node)(map(without_sources, node)) if isinstance(node, list | tuple) else node
 
 
 def _problem(text: Any) -> str | None:

@@ -83,6 +83,12 @@ def test_the_key_ignores_the_order_of_keys_and_the_kind_of_sequence(run, small_c
     assert twin.predict()[0] == 0
 
 
+def test_the_key_ignores_where_the_same_weights_came_from(run, small_config):
+    assert run.start().predict()[0] == 2
+    from_model_file = Run(small_config | {"backbone": small_config["backbone"] | {"init_cfg": None}})
+    assert from_model_file.start().predict()[0] == 0
+
+
 def test_averaging_gives_the_same_scores_from_the_cache(run):
     average = ScoreAverage([run.model, run.model])
     _, expected = run.predict(average)

@@ -8,6 +8,7 @@ from mmdet.registry import HOOKS
 from mmengine.hooks import Hook
 from mmengine.runner import Runner
 
+from mmdet_gbd.checkpoints.architecture import without_sources
 from mmdet_gbd.engine.feature_cache.fingerprints import Fingerprint
 from mmdet_gbd.engine.feature_cache.modules import CachedModule, CachedRPN, CachedTokens, LazyPreprocessor
 from mmdet_gbd.engine.feature_cache.store import FeatureStore
@@ -97,7 +98,7 @@ class FeatureCacheHook(Hook):
         if not (self.max_bytes and _is_cacheable(model)):
             return
         store = FeatureStore(cache_dir("features"), self.max_bytes)
-        settings = {"data_preprocessor": runner.cfg.get("data_preprocessor"), **runner.cfg.model}
+        settings = without_sources({"data_preprocessor": runner.cfg.get("data_preprocessor"), **runner.cfg.model})
         self._wrappers = _wrappers(model, settings, store)
         for name, wrapper in self._wrappers.items():
             model.register_module(name, wrapper)
