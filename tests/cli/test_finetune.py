@@ -22,6 +22,7 @@ from mmdet_gbd.checkpoints.published import to_bytes
 from mmdet_gbd.checkpoints.reading import read_checkpoint
 from mmdet_gbd.cli import main
 from mmdet_gbd.engine.finetuning import loop
+from mmdet_gbd.evaluation import GBDCocoMetric
 from tests.cli.test_tiles import write_folder
 
 SMALL = {
@@ -142,17 +143,38 @@ def test_tuning_further_in_the_same_folder_keeps_the_earlier_model(run, cli):
     assert Path("work_dirs/cells/earlier-1/best.safetensors").read_bytes() == run.best.read_bytes() != best.read_bytes()
 
 
-def test_a_budget_that_is_too_short_takes_a_sample_and_says_so(run, cli):
-    data = Path(shutil.copytree(run.data, "more"))
-    labels = json.loads((data / "train.json").read_text())
-    shutil.copy(data / "train/a.png", data / "train/b.png")
+def with_a_second_picture(folder, split):
+    data = Path(shutil.copytree(folder, "more"))
+    labels = json.loads((data / f"{split}.json").read_text())
+    shutil.copy(data / split / "a.png", data / split / "b.png")
     labels["images"].append({"id": 2, "file_name": "b.png"})
     labels["annotations"].append({**labels["annotations"][0], "id": 1, "image_id": 2})
-    (data / "train.json").write_text(json.dumps(labels))
+    (data / f"{split}.json").write_text(json.dumps(labels))
+    return data
+
+
+def test_a_large_val_split_is_sampled(run, cli, monkeypatch):
+    scored = []
+    monkeypatch.setattr(GBDCocoMetric, "compute_metrics", lambda _, all: scored.append(len(all)) or {"bbox_mAP": 0.1})
+    options = "train_cfg.max_iters=1", "train_cfg.max_val_pictures=1"
+    status, out, _ = cli("train", run.start, "--data", with_a_second_picture(run.data, "val"), *QUICK, *options)
+    assert (status, "a random 1 of its 2 pictures" in out, scored) == (0, True, [1])
+
+
+def test_a_budget_that_is_too_short_takes_a_sample_and_says_so(run, cli):
+    data = with_a_second_picture(run.data, "train")
     status, out, _ = cli("train", run.start, "--data", data, "--minutes", "1e-9", *QUICK)
     assert (status, "There is time for 1 of 2 train pictures" in out) == (0, True)
     assert f"Step {loop._STEPS_BEFORE_ESTIMATES + 1}: on val" in out
     assert Path("work_dirs/more/best.safetensors").is_file()
+
+
+@pytest.mark.parametrize(("limit", "views"), [(1, 2), (0, 1)])
+def test_a_large_folder_is_read_in_one_view(run, cli, monkeypatch, limit, views):
+    monkeypatch.setenv("GBD_CACHE", "cache")
+    options = f"train_cfg.all_views_up_to={limit}", "train_cfg.max_iters=4", "train_cfg.validations=1"
+    assert cli("train", run.start, "--data", run.data, *QUICK, *options)[0] == 0
+    assert len(list(Path("cache/features").iterdir())) == views + 1  # and the val picture
 
 
 def test_a_model_is_scored_on_the_classes_that_it_shares_with_a_folder(run):

@@ -17,7 +17,7 @@ from tqdm import tqdm
 from mmdet_gbd.engine.batches import batches_from
 from mmdet_gbd.engine.feature_cache.modules import CachedModule
 from mmdet_gbd.engine.finetuning.plan import Plan, steps_for
-from mmdet_gbd.engine.finetuning.reading import read_pictures
+from mmdet_gbd.engine.finetuning.reading import read_pictures, reading_order, views_of
 from mmdet_gbd.engine.loops import ResumableIterLoop
 from mmdet_gbd.engine.ranks import bare_model, on_first_rank
 from mmdet_gbd.errors import GBDError
@@ -38,6 +38,9 @@ class FineTuneLoop(ResumableIterLoop):
         max_iters: the most steps to take. By default it grows with the number of pictures.
         validations: how many a run has that is not stopped early.
         patience: how many of them in a row may fail to improve the score.
+        all_views_up_to: with more pictures than this and a feature cache, only the first view of each is learnt, since
+            reading the others would take longer than all the steps.
+        max_val_pictures: a larger val split is scored on a sample of this many, which is the same in every run.
     """
 
     def __init__(
@@ -48,11 +51,13 @@ class FineTuneLoop(ResumableIterLoop):
         max_iters: int | None = None,
         validations: int = 6,
         patience: int = 2,
+        all_views_up_to: int = 64,
+        max_val_pictures: int = 500,
     ) -> None:
         if runner.cfg.get("val_cfg") is None or runner.cfg.get("param_scheduler"):
             raise GBDError(f"{runner.cfg.filename}: FineTuneLoop needs a validation split, and no param_scheduler.")
         super().__init__(runner, dataloader, max_iters=1)
-        self._settings = dataloader
+        self._settings, self._all_views_up_to, self._max_val_pictures = dataloader, all_views_up_to, max_val_pictures
         self._most_steps, self._validations, self._patience = max_iters, validations, patience
         self._max_iters = self._new_plan().limit
         self._deadline = math.inf if minutes is None else runner.started + 60 * minutes
@@ -67,6 +72,7 @@ class FineTuneLoop(ResumableIterLoop):
     def run(self) -> nn.Module:
         runner, hub = self.runner, self.runner.message_hub
         runner.call_hook("before_train")
+        self._sample_val()
         self._read_pictures()
         self._keep_sampler_seed()
         plan = Plan(**hub.get_info(_PLAN)) if self.iter else self._new_plan()
@@ -87,6 +93,17 @@ class FineTuneLoop(ResumableIterLoop):
         runner.call_hook("after_train")
         return runner.model
 
+    def _keep_only(self, split: str, indices: list[int]) -> None:
+        runner = self.runner
+        loop, settings = (self, self._settings) if split == "train" else (runner.val_loop, runner.cfg.val_dataloader)
+        subset = loop.dataloader.dataset.get_subset(indices)
+        loop.dataloader = runner.build_dataloader({**settings, "dataset": subset}, runner.seed)
+
+    def _sample_val(self) -> None:
+        if (count := len(self.runner.val_loop.dataloader.dataset)) > (most := self._max_val_pictures):
+            self._keep_only("val", sorted(index for _, index in reading_order({"val": count})[:most]))
+            self.runner.logger.info(f"The scores on val are for a random {most:,} of its {count:,} pictures.")
+
     def _read_pictures(self) -> None:
         """Fill the feature cache, if there is one, and keep to the pictures that there was time for."""
         runner, val = self.runner, self.runner.val_loop
@@ -95,6 +112,8 @@ class FineTuneLoop(ResumableIterLoop):
         datasets = {"train": self.dataloader.dataset, "val": val.dataloader.dataset}
         if not hasattr(datasets["train"], "pipeline"):
             raise GBDError(f"{runner.cfg.filename}: FineTuneLoop takes one train dataset, without a wrapper.")
+        if len(datasets["train"]) > self._all_views_up_to:
+            datasets["train"].pipeline = next(views_of(datasets["train"].pipeline.transforms))
         if not (read := runner.message_hub.get_info(_PICTURES) if self.iter else None):
             deadline = time.monotonic() + _READING_SHARE * (self._deadline - time.monotonic())
             with runner.autocast("train"):
@@ -103,9 +122,8 @@ class FineTuneLoop(ResumableIterLoop):
         if any(len(read[split]) < len(datasets[split]) for split in read):
             counts = (f"{len(read[split]):,} of {len(datasets[split]):,} {split} pictures" for split in read)
             runner.logger.warning(f"There is time for {' and '.join(counts)}. Allow more --minutes to use them all.")
-            for split, loop, settings in (("train", self, self._settings), ("val", val, runner.cfg.val_dataloader)):
-                subset = datasets[split].get_subset(read[split])
-                loop.dataloader = runner.build_dataloader({**settings, "dataset": subset}, runner.seed)
+            for split, indices in read.items():
+                self._keep_only(split, indices)
 
     def _take_step(self, plan: Plan, batches: Any) -> None:
         runner, start = self.runner, time.monotonic()
