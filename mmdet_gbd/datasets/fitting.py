@@ -26,7 +26,7 @@ from mmdet_gbd.datasets.tiles import tile_infos
 from mmdet_gbd.tiling import MIN_TILE
 
 _MIN_OBJECT = 16
-_WORTH_ZOOMING = 1.1
+_WORTH_ZOOMING = 1.25  # Even this zoom takes 1.7 times as long.
 _WORTH_TILING = 1.25  # Overlaps nearly double the work, so tiles must show objects this much larger.
 _ANCHOR_REACH = math.sqrt(2)  # An anchor has an IoU of 0.5 with an object that is this much smaller or larger.
 

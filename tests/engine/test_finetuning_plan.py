@@ -62,9 +62,9 @@ def test_the_estimate_counts_the_validations():
     assert plan.seconds_left(1.0, 5.0) == follow(plan, range(1, 9))[2] == 150
 
 
-def test_more_pictures_get_more_steps_and_at_least_two_passes():
+def test_more_pictures_get_more_steps_and_at_least_six_passes():
     assert steps_for(10, 4) < steps_for(500, 4) / 5
-    assert steps_for(100_000, 4) == 50_000
+    assert steps_for(100_000, 4) == 150_000
 
 
 def test_any_start_of_the_reading_order_samples_both_splits():

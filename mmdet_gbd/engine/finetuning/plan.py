@@ -8,8 +8,8 @@ _FULL_RATE = 0.5
 
 
 def steps_for(pictures: int, batch_size: int) -> int:
-    """A few pictures are soon learnt by heart, while many need at least two passes."""
-    return math.ceil(max(40 * math.sqrt(pictures), 2 * pictures / batch_size))
+    """A few pictures are soon learnt by heart, while many need at least six passes."""
+    return math.ceil(max(40 * math.sqrt(pictures), 6 * pictures / batch_size))
 
 
 @dataclass
