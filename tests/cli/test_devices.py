@@ -78,7 +78,7 @@ def test_bfloat16_is_not_emulated_on_an_older_gpu(capability, expected, monkeypa
 @pytest.mark.on_device
 def test_a_run_in_bfloat16_resumes_on_a_cuda_card_that_has_only_float16(cli, demo_config, computed_in, monkeypatch):
     assert cli("train", demo_config, "--amp")[0] == 0
-    monkeypatch.setattr("mmdet_gbd.engine.precision.choose_precision", lambda device, amp: torch.float16)
+    monkeypatch.setattr("mmdet_gbd.engine.precision.choose_precision", lambda *_, **__: torch.float16)
     status, _, err = cli(
         "train", "work_dirs/tiny/tiny.py", "--amp", "--resume", "--cfg-options", "train_cfg.max_epochs=2"
     )
