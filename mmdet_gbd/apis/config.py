@@ -80,8 +80,9 @@ def config_and_weights(
     if weights is None and is_model_file(config):
         config, weights = None, str(config)
     if config is None and weights is None:
-        config = read_config(DEFAULT_DETECTOR)
-        config.test_evaluator = read_config(_RECIPE).test_evaluator  # So that its scores compare with a model file's
-    elif config is None:
+        shipped = read_config(DEFAULT_DETECTOR)
+        shipped.test_evaluator = read_config(_RECIPE).test_evaluator  # So that its scores compare with a model file's
+        return shipped, None
+    if config is None:
         config = finetune_config(None if is_onnx(weights) else weights)
     return config, weights

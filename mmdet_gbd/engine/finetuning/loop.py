@@ -96,8 +96,8 @@ class FineTuneLoop(ResumableIterLoop):
     def _keep_only(self, split: str, indices: list[int]) -> None:
         runner = self.runner
         loop, settings = (self, self._settings) if split == "train" else (runner.val_loop, runner.cfg.val_dataloader)
-        subset = loop.dataloader.dataset.get_subset(indices)
-        loop.dataloader = runner.build_dataloader({**settings, "dataset": subset}, runner.seed)
+        dataset: Any = loop.dataloader.dataset
+        loop.dataloader = runner.build_dataloader({**settings, "dataset": dataset.get_subset(indices)}, runner.seed)
 
     def _sample_val(self) -> None:
         if (count := len(self.runner.val_loop.dataloader.dataset)) > (most := self._max_val_pictures):
