@@ -28,6 +28,7 @@ def bin_cells(ends: Tensor, size: int, extent: int) -> tuple[Tensor, Tensor]:
     whole = ends.abs().floor()
     ends = (whole + (ends.abs() - whole >= 0.5)).copysign(ends)
     start, length = ends[:, :1], (ends[:, 1:] - ends[:, :1] + 1).clamp(min=1)
-    edges = torch.arange(size + 1).to(ends) * (length / size)
+    # CUDA divides by a plain number through its reciprocal, whose rounding moves some edges by a cell.
+    edges = torch.arange(size + 1).to(ends) * (length / torch.full_like(length, size))
     first = (edges[:, :-1].floor() + start).clamp(0, extent).long()
     return first, (edges[:, 1:].ceil() + start).clamp(0, extent).long() - first

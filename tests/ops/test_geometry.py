@@ -1,7 +1,9 @@
 import torch
+import torchvision
 from torch.overrides import TorchFunctionMode
 
 from mmdet_gbd.ops.geometry import bin_cells, context_rois
+from mmdet_gbd.ops.runtime import Replacing
 
 
 def test_boxes_are_scaled_about_their_centre_and_not_clipped(device):
@@ -35,3 +37,18 @@ def test_ends_round_as_in_c_without_float64():
     with WithoutFloat64():
         first, _ = bin_cells(torch.stack([ends, ends], dim=1), 1, 2**24)
     assert torch.equal(first[:, 0], rounded)
+
+
+def test_bins_are_torchvisions_where_dividing_by_a_number_multiplies_by_its_reciprocal(device):
+    """As CUDA does. The map holds each cell's index and its negative, so a bin's maxima are its last and first cell."""
+    ends = torch.stack([torch.zeros(200), torch.arange(200.0)], dim=1)
+    maps = torch.stack([-torch.arange(300.0), torch.arange(300.0)])[None, :, None]
+    rois = torch.stack([torch.zeros(200)] * 3 + [ends[:, 1], torch.zeros(200)], dim=1)
+    expected = torchvision.ops.roi_pool(maps, rois, (1, 14))[:, :, 0].abs().long()
+
+    def divide(left, right):
+        return left / right if torch.is_tensor(right) else left * (1 / left.new_tensor(right))
+
+    with Replacing({torch.Tensor.div: divide}):
+        first, count = bin_cells(ends.to(device), 14, 300)
+    assert torch.equal(torch.stack([first, first + count - 1], dim=1).cpu(), expected)
