@@ -27,6 +27,8 @@ def build_model(cfg: Config, checkpoint: Mapping[str, Any], name: str) -> Any:
     """`cfg.model` in evaluation mode, with the weights of the checkpoint `name`, which must fit it."""
     if cfg.model.get("backbone", {}).get("pretrained") is True:  # Some wrappers of timm download while being built.
         cfg.model.backbone.pretrained = False
+    if cfg.model.get("backbone", {}).get("update_rank"):  # The updates are added to the weights once, for speed.
+        cfg.model.backbone.update_rank = 0
     with DefaultScope.overwrite_default_scope(cfg.get("default_scope") or "mmdet"):
         model = revert_sync_batchnorm(MODELS.build(cfg.model))
     verify_checkpoint(checkpoint, name, model, classes=())

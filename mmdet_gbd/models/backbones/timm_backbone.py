@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from mmdet_gbd.errors import GBDError
 from mmdet_gbd.models.backbones.timm_files import timm_overlay
+from mmdet_gbd.models.backbones.updates import add_updates, fold_updates, updates_in
 from mmdet_gbd.models.pretrained import PretrainedModule
 from mmdet_gbd.ops.cpu.products import fast_products
 from mmdet_gbd.ops.runtime import compute_dtype
@@ -30,6 +31,8 @@ class TimmBackbone(PretrainedModule):
         init_cfg: `dict(type='Pretrained', checkpoint=...)` with `'timm://resnet18.a1_in1k'` or a file in timm's layout.
         train_from: freeze only the layers before this one, such as `'layer2'`.
         norm_eval: batch normalisation keeps to its stored statistics in training too.
+        update_rank: if set, train only an update of this rank to each linear layer. Without it, the updates in a
+            checkpoint are added to the weights as they load, and cost no time.
         options: passed on to `timm.create_model`.
     """
 
@@ -41,13 +44,17 @@ class TimmBackbone(PretrainedModule):
         init_cfg: OptConfigType = None,
         train_from: str | None = None,
         norm_eval: bool = True,
+        update_rank: int = 0,
         **options: Any,
     ) -> None:
         super().__init__(init_cfg)
         self.frozen = frozen
         self.norm_eval = norm_eval
+        self.update_rank = update_rank
         self._options = dict(features_only=True, out_indices=tuple(out_indices), **options)
-        self.model = self._create(model_name, pretrained=False).requires_grad_(not frozen)
+        self.model = self._create(model_name, pretrained=False).requires_grad_(not (frozen or update_rank))
+        if update_rank:
+            add_updates(self.model, update_rank)
         for name in self._layers_before(train_from) if train_from else ():
             self.model.get_submodule(name).requires_grad_(False)
         # Other families can hold padded average pools, whose CUDA gradient is wrong channels last (pytorch#188344).
@@ -78,7 +85,12 @@ class TimmBackbone(PretrainedModule):
             weights: Mapping[str, Tensor] = self._create(name, True, pretrained_cfg_overlay=overlay).state_dict()
         else:
             weights = super().fetch_weights(source)
-        return {f"model.{key}": value for key, value in weights.items()}
+        return updates_in(self.state_dict()) | {f"model.{key}": value for key, value in weights.items()}
+
+    def _load_from_state_dict(self, state_dict: dict[str, Tensor], prefix: str, *args: Any) -> None:
+        if not self.update_rank:
+            fold_updates(state_dict, f"{prefix}model.")
+        super()._load_from_state_dict(state_dict, prefix, *args)
 
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
         with fast_products(images, self.frozen):
