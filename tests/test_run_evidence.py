@@ -1,3 +1,4 @@
+import json
 from pathlib import Path
 
 import pytest
@@ -17,6 +18,15 @@ def test_differences_come_with_their_standard_error():
     assert ["once", "gbd", "-9.0"] in rows
 
 
+def test_the_mean_can_leave_out_classes(tmp_path):
+    rows = [
+        {"name": name, "objects": 9, **{score: {"value": value} for score in run_evidence.SCORES}}
+        for name, value in (("car", 0.75), ("rare", 0.0), ("person", 0.25))
+    ]
+    (report := tmp_path / "report.json").write_text(json.dumps({"analysis": {"classes": rows}}))
+    assert run_evidence.class_means(report, ["person", "car"]) == [0.5] * 3
+
+
 def test_a_folder_is_trained_on_once_and_scored_on_either_split(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     Path("small.py").write_text(CONFIG)
@@ -31,5 +41,7 @@ def test_a_folder_is_trained_on_once_and_scored_on_either_split(tmp_path, monkey
     capsys.readouterr()
     run_evidence.main(command)
     assert capsys.readouterr().out.startswith("| config | seeds |")
+    with pytest.raises(SystemExit, match="--classes zebra: the scored split has only"):
+        run_evidence.main([*command, "--classes", "zebra"])
     with pytest.raises(SystemExit, match="Pass another --work-dir"):
         run_evidence.main([*command, "--cfg-options", "optim_wrapper.optimizer.lr=0.1"])

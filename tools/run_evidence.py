@@ -11,6 +11,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 from mmengine.config import Config
 from terminaltables import GithubFlavoredMarkdownTable
@@ -34,8 +35,15 @@ def read_runs(table: Path) -> Runs:
     return runs
 
 
-def run(cfg: Config, split: str, device: str | None) -> list[str]:
-    """Train without validation, and score the last checkpoint once, in points."""
+def class_means(report: Path, classes: Sequence[str]) -> list[float]:
+    scored = {row["name"]: row for row in json.loads(report.read_bytes())["analysis"]["classes"] if row["objects"]}
+    if absent := [name for name in classes if name not in scored]:
+        raise GBDError(f"--classes {absent[0]}: the scored split has only {', '.join(scored)}.")
+    return [statistics.mean(scored[name][score]["value"] for name in classes) for score in SCORES]
+
+
+def run(cfg: Config, split: str, device: str | None, classes: Sequence[str] | None) -> list[float]:
+    """Train without validation, and score the last checkpoint once."""
     unwatched = copy.deepcopy(cfg)
     unwatched.val_cfg = unwatched.val_dataloader = unwatched.val_evaluator = None
     train(unwatched, amp=True, resume="auto", device=device)
@@ -44,9 +52,11 @@ def run(cfg: Config, split: str, device: str | None) -> list[str]:
         if type_name(metric).endswith("VOCMetric"):
             metric.iou_thrs = [step / 20 for step in range(10, 20)]
     metrics = evaluate(cfg, str(last_whole_checkpoint(cfg.work_dir)), amp=True, device=device)
+    if classes:
+        return class_means(Path(cfg.work_dir, "report.json"), classes)
     scores = {key.rpartition("/")[2]: value for key, value in metrics.items()}
     # COCO's metric gives no figure for a model that detects nothing.
-    return [f"{100 * scores.get(voc, scores.get(coco, 0)):.1f}" for voc, coco in SCORES.values()]
+    return [scores.get(voc, scores.get(coco, 0)) for voc, coco in SCORES.values()]
 
 
 def summary(runs: Runs) -> str:
@@ -90,7 +100,8 @@ def compare(args: argparse.Namespace) -> str:
     data = args.data and args.data.resolve()
     folder = args.work_dir or Path("work_dirs", f"{data.name}_evidence" if data else "")
     hold_to_settings(folder, {"data": data and str(data), "options": args.cfg_options})
-    table = args.table or folder / ("runs.csv" if args.split == "test" else "runs_on_val.csv")
+    scope = [*(["on_val"] if args.split == "val" else []), *(quote(name, safe="") for name in args.classes or ())]
+    table = args.table or folder / f"{'_'.join(['runs', *scope])}.csv"
     if not table.exists():
         table.parent.mkdir(parents=True, exist_ok=True)
         table.write_text(",".join(["config", "seed", *SCORES]) + "\n")
@@ -98,7 +109,7 @@ def compare(args: argparse.Namespace) -> str:
         if seed not in read_runs(table).get(name, {}):
             cfg = copy.deepcopy(configs[name])
             cfg.merge_from_dict({"work_dir": str(folder / name / f"seed_{seed}"), "randomness.seed": seed})
-            row = [name, seed, *run(cfg, args.split, args.device)]
+            row = [name, seed, *(f"{100 * score:.1f}" for score in run(cfg, args.split, args.device, args.classes))]
             with table.open("a", newline="") as file:
                 csv.writer(file, lineterminator="\n").writerow(row)
     runs = read_runs(table)
@@ -111,10 +122,11 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument("--data", type=Path, metavar="DIR", help="use this folder instead of the configs' data")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     parser.add_argument("--split", choices=["val", "test"], default="test", help="to score on (default: test)")
+    parser.add_argument("--classes", nargs="+", metavar="NAME", help="average only these, as the report scores them")
     parser.add_argument("--cfg-options", nargs="+", action="extend", default=[], metavar="KEY=VALUE")
     parser.add_argument("--device", help="default: a GPU if there is one")
     parser.add_argument("--work-dir", type=Path, help="default: work_dirs, or work_dirs/DIR_evidence with --data")
-    parser.add_argument("--table", type=Path, help="default: runs.csv or runs_on_val.csv there")
+    parser.add_argument("--table", type=Path, help="default: runs.csv or runs_on_val.csv there, with any --classes")
     try:
         print(compare(parser.parse_args(arguments)))
     except GBDError as error:
