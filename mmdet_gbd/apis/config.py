@@ -48,6 +48,8 @@ def load_config(
     cfg = LiteralConfig.copy_of(config if isinstance(config, Config) else read_config(str(config)))
     if cfg.get("fit_to_data") is True:
         cfg.fit_to_data = {}  # The same, but overrides can add keys to it.
+    if options and options.get("fit_to_data") is True:
+        options = {**options, "fit_to_data": {}}
     # `data` chooses how many metrics there are, and so which keys they have.
     checked = {key: value for key, value in (options or {}).items() if data is None or "_evaluator" not in key}
     check_option_keys(cfg, checked)

@@ -38,7 +38,7 @@ def fit(shipped, monkeypatch):
 
 def test_an_ordinary_folder_changes_nothing(fit, shipped):
     cfg, lines = fit(picture(500, 375, 30, 60))
-    assert cfg.to_dict() == {**shipped.to_dict(), "fit_to_data": True}
+    assert cfg.to_dict() == {**shipped.to_dict(), "fit_to_data": {}}
     assert "settings stay" in lines[0]
 
 
@@ -72,7 +72,7 @@ def test_a_crowd_raises_every_limit(fit):
 
 def test_overrides_win_over_the_choice_and_over_a_checkpoint(fit, shipped):
     options = {"model.test_cfg.rcnn.max_per_img": 7, "test_dataloader.dataset.pipeline.1.scale": (280, 210)}
-    chosen, _ = fit(picture(8000, 6000, 300, 40), {**options, "fit_to_data.tile": 0})
+    chosen, _ = fit(picture(8000, 6000, 300, 40), {**options, "fit_to_data": True, "fit_to_data.tile": 0})
     recalled = copy.deepcopy(load_config(shipped, options))
     recall_fitted(recalled, {"fitted": STORED}, "a.pth")
     for cfg in (chosen, recalled):
