@@ -41,6 +41,7 @@ class ReportHook(Hook):
     def before_run(self, runner: Runner) -> None:
         self._files = ReportFiles(runner.work_dir)
         self._detections: dict[Key, Found] = {}
+        self._val_pictures: int | None = None
         self._validations: list[dict[str, Any]] = []
         self._described: dict[str, Any] | None = None
         self._analysis: dict[str, Any] | None = None
@@ -48,6 +49,8 @@ class ReportHook(Hook):
 
     def before_train(self, runner: Runner) -> None:
         self._first_step, self._must_recall, self._validated = runner.iter, runner.iter > 0, False
+        # `FineTuneLoop` may go on to validate on a sample.
+        self._val_pictures = len(runner.val_loop.dataloader.dataset) if runner.val_loop else None
 
     def after_val_iter(
         self, runner: Runner, batch_idx: int, data_batch: Any = None, outputs: Sequence | None = None
@@ -138,6 +141,7 @@ class ReportHook(Hook):
             "config": Path(cfg.filename or cfg.work_dir).stem,
             "written": datetime.now().astimezone().isoformat(timespec="seconds"),
             "val_is_test": _sources(cfg, "val") == _sources(cfg, "test") != [],
+            "val_pictures": self._val_pictures,
             **entries,
             "validations": self._validations,
             "described": self._described,

@@ -159,6 +159,7 @@ def test_a_large_val_split_is_sampled(run, cli, monkeypatch):
     options = "train_cfg.max_iters=1", "train_cfg.max_val_pictures=1"
     status, out, _ = cli("train", run.start, "--data", with_a_second_picture(run.data, "val"), *QUICK, *options)
     assert (status, "a random 1 of its 2 pictures" in out, scored) == (0, True, [1])
+    assert "a random 1 of the 2 val pictures" in Path("work_dirs/more/report.html").read_text()
 
 
 def test_a_budget_that_is_too_short_takes_a_sample_and_says_so(run, cli):

@@ -89,6 +89,8 @@ def cautions(report: Mapping[str, Any]) -> Iterator[str]:
         yield "This is the best validation since the run was resumed. An earlier one scored higher."
     if analysis is None:
         return
+    if analysis["pictures"] < (report.get("val_pictures") or 0):
+        yield f"These scores are for a random {analysis['pictures']:,} of the {report['val_pictures']:,} val pictures."
     comparisons = compare_with_coco(report["metrics"], analysis)
     if differing := [one for one in comparisons if not one.agrees]:
         pairs = "; ".join(f"{one.key} {points(one.logged)} against {points(one.ours['value'])}" for one in differing)
