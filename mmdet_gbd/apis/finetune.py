@@ -47,7 +47,7 @@ def config_for_folder(
         if masks:
             raise GBDError(
                 f"{data}: its train split has only boxes. --masks needs polygons or run lengths, in COCO, YOLO or "
-                "LabelMe files."
+                "LabelMe files, or PNG files in VOC's SegmentationObject."
             )
         print(f"data: train: it has only boxes, so the new model goes without the masks of {weights}", file=sys.stderr)
         remove_mask_branch(cfg)

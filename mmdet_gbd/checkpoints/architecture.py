@@ -10,7 +10,7 @@ from typing import Any
 
 from mmengine.config import Config, ConfigDict
 
-from mmdet_gbd.datasets.configs import leaf_datasets, metrics_of, type_name
+from mmdet_gbd.datasets.configs import leaf_datasets, metrics_of, read_masks_if_scored, type_name
 from mmdet_gbd.errors import GBDError
 
 _PARTS = {"model", "train_pipeline", "test_pipeline"}
@@ -72,6 +72,7 @@ def score_masks(cfg: Config, has_masks: bool) -> None:
             metric.update(metric=["segm", "bbox"], partial_masks=True)
         elif metric.pop("partial_masks", False):
             metric.update(metric="bbox")
+    read_masks_if_scored(cfg)
 
 
 def without_sources(node: Any) -> Any:

@@ -79,3 +79,11 @@ def find_steps(node: Any, name: str = "AddProposals") -> Iterator[dict]:
     if isinstance(node, list | tuple):
         for child in node:
             yield from find_steps(child, name)
+
+
+def read_masks_if_scored(cfg: Mapping) -> None:
+    """Have VOC datasets open their PNG masks, in place, only where the run has a use for them."""
+    scored = any(metric.get("partial_masks") for split in ("val", "test") for metric in metrics_of(cfg, split))
+    for dataset in (leaf for split in SPLITS for leaf in leaf_datasets(cfg, split)):
+        if type_name(dataset) == "GBDVOCDataset" and (scored or "with_masks" in dataset):
+            dataset["with_masks"] = scored

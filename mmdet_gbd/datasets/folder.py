@@ -10,7 +10,15 @@ from typing import Any
 
 from mmengine.config import Config, ConfigDict
 
-from mmdet_gbd.datasets.configs import SPLITS, class_counts, config_classes, leaf_datasets, metrics_of, type_name
+from mmdet_gbd.datasets.configs import (
+    SPLITS,
+    class_counts,
+    config_classes,
+    leaf_datasets,
+    metrics_of,
+    read_masks_if_scored,
+    type_name,
+)
 from mmdet_gbd.datasets.fitted import FITTED
 from mmdet_gbd.datasets.layouts import find_sources
 from mmdet_gbd.datasets.records import clean_name, without_gc
@@ -52,6 +60,7 @@ def apply_data(cfg: Config, folder: str | Path, options: Mapping[str, Any] | Non
         dataset = _replace_dataset(cfg, split, sources[split].dataset | {"metainfo": {"classes": classes}})
         if split != "train":
             _replace_evaluator(cfg, split, dataset, same_classes=classes == before)
+    read_masks_if_scored(cfg)
     cfg.merge_from_dict(dict(options or {}))
     if train_images and cfg.get("train_dataloader"):
         _lengthen_epoch(cfg, train_images)

@@ -1,6 +1,8 @@
 """PASCAL VOC's XML, as VOC, LabelImg, CVAT and Roboflow write it."""
 
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 from xml.etree import ElementTree
 
 from mmdet.datasets import VOCDataset
@@ -17,6 +19,7 @@ from mmdet_gbd.datasets.records import (
     to_side,
 )
 from mmdet_gbd.datasets.sidecars import SidecarDataset
+from mmdet_gbd.datasets.voc_masks import with_png_masks
 from mmdet_gbd.errors import GBDError
 
 
@@ -54,11 +57,23 @@ def _read_object(element: ElementTree.Element) -> Box:
 
 @DATASETS.register_module()
 class GBDVOCDataset(SidecarDataset):
-    """Takes `VOCDataset`'s arguments. Without an `ann_file`, it uses every XML file under `ann_subdir`."""
+    """Takes `VOCDataset`'s arguments. Without an `ann_file`, it uses every XML file under `ann_subdir`.
+
+    Args:
+        with_masks: also read the masks in `SegmentationObject`, beside `ann_subdir`.
+    """
 
     # Not a VOCDataset, whose `dataset_type` makes the metric print VOC's class names whatever the classes are.
     METAINFO = VOCDataset.METAINFO
     SUFFIX = ".xml"
+
+    def __init__(self, *, with_masks: bool = False, **kwargs: Any) -> None:
+        self.with_masks = with_masks
+        super().__init__(**kwargs)
+
+    def read_records(self) -> Iterator[ImageRecord]:
+        records = super().read_records()
+        return map(with_png_masks, records) if self.with_masks else records
 
     def read_file(self, path: str) -> ImageRecord:
         return read_xml(path)

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from mmdet.registry import DATASETS
 from mmengine.dataset import Compose
+from PIL import Image
 from pycocotools import mask as rle
 
 from mmdet_gbd import GBDError
@@ -106,6 +107,39 @@ def test_each_format_gives_its_masks_to_training(files, tmp_path, write):
     assert "val: 1 of 2 objects have only a box, and count for boxes but not for masks" in check_config(cfg).notes
     truth = DATASETS.build(cfg.train_dataloader.dataset)[0]["data_samples"].gt_instances
     assert (truth.masks.areas / truth.bboxes.areas.numpy()).tolist() == pytest.approx([0.5, 0], abs=0.01)
+
+
+def voc_folder(files, root, mode):
+    """The dog's colour comes second, and the cat has only VOC's band."""
+    for split, stem in (("train", "a"), ("val", "b")):
+        files.voc_split(root / "Annotations", root / "JPEGImages", [stem], root / f"ImageSets/Main/{split}.txt")
+    picture = Image.fromarray(2 * CORNER)
+    picture.paste(1, (0, 40, 4, 48))
+    if mode != "L":
+        picture.paste(3, tuple(files.BOXES[1]))
+        picture.putpalette([0, 0, 0, 0, 128, 0, 128, 0, 0, 224, 224, 192])
+    (root / "SegmentationObject").mkdir()
+    picture.convert(mode).save(root / "SegmentationObject/a.png")
+    return root
+
+
+@pytest.mark.parametrize("mode", ["P", "RGB", "L"])
+def test_a_voc_box_takes_the_colour_that_it_holds(files, tmp_path, mode):
+    cfg = config_for_folder(voc_folder(files, tmp_path, mode), masks=True)
+    dog, cat = DATASETS.build(cfg.train_dataloader.dataset).get_data_info(0)["instances"]
+    assert (dog["mask"], cat.get("mask")) == (ENCODED, None)
+    assert "val: 2 of 2 objects have only a box, and count for boxes but not for masks" in check_config(cfg).notes
+
+
+def test_a_bad_voc_mask_stops_only_a_run_that_needs_it(files, tmp_path):
+    mask = voc_folder(files, tmp_path, "P") / "SegmentationObject/a.png"
+    Image.new("L", (32, 24)).save(mask)
+    with pytest.raises(GBDError, match=r"a.png: it has 32x24 pixels, and .*a.xml gives 64x48"):
+        config_for_folder(tmp_path, masks=True)
+    mask.write_bytes(mask.read_bytes()[:45])
+    with pytest.raises(GBDError, match=r"a.png: cannot be read"):
+        config_for_folder(tmp_path, masks=True)
+    assert len(DATASETS.build(config_for_folder(tmp_path).train_dataloader.dataset)) == 1
 
 
 def test_run_lengths_may_be_written_as_text(files, tmp_path):
