@@ -61,6 +61,8 @@ def size_notes(cfg: Mapping, split: str, infos: Sequence[Mapping]) -> list[str]:
             f"a picture has {objects.most:,} objects, and the model reports at most {limit:,} (max_per_img)"
         )
     remedy = "Training a Faster R-CNN on such pictures with --cfg-options fit_to_data=True allows for that"
-    if split == "train" and cfg.get("fit_to_data") not in (None, False):
+    if cfg.get("fit_to_data") not in (None, False):
         remedy = "The limits in fit_to_data, or your overrides, allow no more"
+        if split != "train":
+            remedy = "The model's settings follow the train split's boxes, so put such pictures there too"
     return [f"{split}: {problem}. {remedy}" for problem in problems]

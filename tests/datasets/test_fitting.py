@@ -112,6 +112,11 @@ def test_without_the_entry_lost_objects_are_remarked_on(shipped):
     assert size_notes(shipped, "test", [picture(500, 375, 100, 20)]) == []
 
 
+def test_with_the_entry_nobody_is_told_to_add_it(shipped):
+    (note,) = size_notes(load_config(shipped, {"fit_to_data": True}), "val", [picture(8000, 6000, 3, 40)])
+    assert "follow the train split" in note
+
+
 def test_cut_objects_are_clipped_or_ignored_and_most_empty_tiles_left_out():
     boxes = [[80, 10, 110, 30], [95, 50, 125, 70]]
     info = {"width": 1000, "height": 100, "instances": [{"bbox": box, "bbox_label": 1} for box in boxes]}
