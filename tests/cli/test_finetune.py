@@ -162,6 +162,13 @@ def test_a_large_val_split_is_sampled(run, cli, monkeypatch):
     assert "a random 1 of the 2 val pictures" in Path("work_dirs/more/report.html").read_text()
 
 
+@pytest.mark.parametrize(("enough", "validations"), [(1, 2), (2, 1)])
+def test_a_tiny_val_split_does_not_choose_the_model(run, cli, monkeypatch, enough, validations):
+    monkeypatch.setattr(loop, "_ENOUGH_TO_CHOOSE", enough)
+    status, out, _ = cli("train", run.start, "--data", run.data, *QUICK, "train_cfg.max_iters=2")
+    assert (status, out.count(": on val, ")) == (0, validations)
+
+
 def test_a_budget_that_is_too_short_takes_a_sample_and_says_so(run, cli):
     data = with_a_second_picture(run.data, "train")
     status, out, _ = cli("train", run.start, "--data", data, "--minutes", "1e-9", *QUICK)

@@ -25,6 +25,8 @@ from mmdet_gbd.evaluation.report.metrics import in_brief, main_score
 
 _PLAN, _PICTURES = "finetuning_plan", "finetuning_pictures"  # Keys in the message hub, which checkpoints hold
 _READING_SHARE = 0.5  # of a time budget
+_VALIDATIONS = 6
+_ENOUGH_TO_CHOOSE = 10  # val pictures
 _STEPS_BEFORE_ESTIMATES = 3  # The first ones are slower than the rest.
 
 
@@ -36,7 +38,8 @@ class FineTuneLoop(ResumableIterLoop):
         minutes: a budget for the whole run. Where reading the pictures would take over half of it, the run takes a
             sample of them.
         max_iters: the most steps to take. By default it grows with the number of pictures.
-        validations: how many a run has that is not stopped early.
+        validations: how many a run has that is not stopped early. By default six, or only the last where val has
+            under ten pictures, since chance would then stop the run and choose its model.
         patience: how many of them in a row may fail to improve the score.
         all_views_up_to: with more pictures than this and a feature cache, only the first view of each is learnt, since
             reading the others would take longer than all the steps.
@@ -49,7 +52,7 @@ class FineTuneLoop(ResumableIterLoop):
         dataloader: dict,
         minutes: float | None = None,
         max_iters: int | None = None,
-        validations: int = 6,
+        validations: int | None = None,
         patience: int = 2,
         all_views_up_to: int = 64,
         max_val_pictures: int = 500,
@@ -59,15 +62,18 @@ class FineTuneLoop(ResumableIterLoop):
         super().__init__(runner, dataloader, max_iters=1)
         self._settings, self._all_views_up_to, self._max_val_pictures = dataloader, all_views_up_to, max_val_pictures
         self._most_steps, self._validations, self._patience = max_iters, validations, patience
-        self._max_iters = self._new_plan().limit
+        self._max_iters = self._steps()
         self._deadline = math.inf if minutes is None else runner.started + 60 * minutes
         self._step_seconds: deque[float] = deque(maxlen=50)
         self._validation_seconds = 0.0
 
-    def _new_plan(self) -> Plan:
+    def _steps(self) -> int:
         pictures: Any = self.dataloader.dataset
-        steps = self._most_steps or steps_for(len(pictures), self._settings["batch_size"])
-        return Plan(steps, self._validations, self._patience)
+        return self._most_steps or steps_for(len(pictures), self._settings["batch_size"])
+
+    def _new_plan(self) -> Plan:
+        usual = _VALIDATIONS if len(self.runner.val_loop.dataloader.dataset) >= _ENOUGH_TO_CHOOSE else 1
+        return Plan(self._steps(), self._validations or usual, self._patience)
 
     def run(self) -> nn.Module:
         runner, hub = self.runner, self.runner.message_hub
