@@ -55,7 +55,7 @@ def plain_detector(detector: Any) -> Any:
     for parent in list(detector.modules()):
         for name, child in parent.named_children():
             setattr(parent, name, _plain_layer(child))
-        for extra in ("screen", "recompute"):
+        for extra in ("screen", "recompute", "recompute_if_small"):
             if hasattr(parent, extra):
                 setattr(parent, extra, None)
     return detector

@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import pytest
 import torch
 from mmengine.utils import digit_version
@@ -47,6 +49,22 @@ def test_recomputation_changes_no_gradient():
     expected = gradients(head(contexts)[0], weights)
     head.recompute = 3
     torch.testing.assert_close(gradients(head(contexts)[0], weights), expected)
+
+
+@pytest.mark.parametrize(
+    ("gigabytes", "settings", "slices"),
+    [(8, {}, [3, 3]), (24, {}, [6]), (24, {"recompute": 2}, [2, 2, 2]), (None, {}, [3, 3])],
+)
+def test_only_a_large_gpu_is_spared_recomputation(monkeypatch, gigabytes, settings, slices):
+    head, seen = GBDBBoxHead(8, 4, block=BLOCK, tail=FC, recompute_if_small=3, **settings), []
+    head.block.register_forward_pre_hook(lambda _, inputs: seen.append(len(inputs[0])))
+    if gigabytes:
+        monkeypatch.setattr(torch.Tensor, "is_cuda", True)
+        monkeypatch.setattr(
+            torch.cuda, "get_device_properties", lambda _: SimpleNamespace(total_memory=gigabytes * 1e9)
+        )
+    head(torch.randn(6, 4, 8, 4, 4))
+    assert seen == slices
 
 
 def test_autocast_gives_float32_predictions(device):

@@ -7,6 +7,7 @@ cannot be undone, so it is for a process of its own.
 
 from collections import defaultdict
 from graphlib import TopologicalSorter
+from types import SimpleNamespace
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode, return_and_correct_aliasing
@@ -180,6 +181,7 @@ def install():
         "device_count": 1,
         "get_device_name": "a simulated GPU",
         "get_device_capability": (8, 0),
+        "get_device_properties": SimpleNamespace(total_memory=8e9),
     }
     for name, answer in answers.items():
         setattr(torch.cuda, name, lambda *args, answer=answer, **kwargs: answer)

@@ -64,6 +64,8 @@ def _config(folder: Path, steps: int) -> Config:
         "log_processor.window_size": steps // 4,
     }
     cfg = load_config(HEADLINE, options)
+    head = cfg.model.roi_head.bbox_head
+    head.recompute = head.recompute_if_small  # As on the card whose memory this run is held to
     cfg.train_dataloader.dataset = {"type": "RepeatDataset", "times": steps, "dataset": cfg.train_dataloader.dataset}
     return cfg
 

@@ -16,6 +16,12 @@ from torch.utils.checkpoint import checkpoint
 from mmdet_gbd.errors import GBDError
 from mmdet_gbd.ops.runtime import even_split, join, widen
 
+_ROOMY_BYTES = 20e9  # The paper's step takes 13.4 GB in float32 when nothing is recomputed.
+
+
+def _memory_of(device: torch.device) -> int:
+    return torch.cuda.get_device_properties(device).total_memory
+
 
 def _build_layers(cfg: Mapping[str, Any] | None, probe: Tensor) -> tuple[nn.Module, Tensor]:
     """Build layers that all contexts share, and find what they make of `probe`."""
@@ -51,6 +57,7 @@ class GBDBBoxHead(BBoxHead):
         dropout: on the concatenated features.
         recompute: if set, the stem, the block and the tail each keep the activations of only this many inputs at a
             time in training, and compute the others again for the backward pass.
+        recompute_if_small: stands in for a missing `recompute`, except on a GPU of 20 GB or more.
         kwargs: as for `BBoxHead`.
     """
 
@@ -64,6 +71,7 @@ class GBDBBoxHead(BBoxHead):
         tail: OptConfigType = None,
         dropout: float = 0.0,
         recompute: int | None = None,
+        recompute_if_small: int | None = None,
         **kwargs: Any,
     ) -> None:
         stem_layers, probe = _build_layers(stem, torch.zeros(1, in_channels, roi_feat_size, roi_feat_size))
@@ -72,6 +80,7 @@ class GBDBBoxHead(BBoxHead):
         super().__init__(in_channels=num_contexts * probe.shape[1], roi_feat_size=1, **kwargs)
         self.context_shape = (num_contexts, in_channels, roi_feat_size, roi_feat_size)
         self.recompute = recompute
+        self.recompute_if_small = recompute_if_small
         self.stem = stem_layers
         self.block = None if block is None else MODELS.build(block, default_args=sizes)
         self.tail = tail_layers
@@ -94,11 +103,18 @@ class GBDBBoxHead(BBoxHead):
             features = features.mean(dim=(2, 3))
         return features.reshape(contexts.shape[0], self.in_channels)
 
+    def _limit_for(self, inputs: Tensor) -> int | None:
+        """Slices take seven times as many kernels, and a fast GPU waits for Python to launch them."""
+        if self.recompute_if_small and inputs.is_cuda:
+            return self.recompute_if_small if _memory_of(inputs.device) < _ROOMY_BYTES else None
+        return self.recompute_if_small
+
     def _run(self, layers: nn.Module, inputs: Tensor) -> Tensor:
-        if not (self.recompute and self.training) or isinstance(layers, nn.Identity):
+        limit = self.training and (self.recompute or self._limit_for(inputs))
+        if not limit or isinstance(layers, nn.Identity):
             return _last(layers(inputs))
         # The backward pass starts with the last slice, so recomputing that one would save nothing.
-        *earlier, last = even_split(inputs, self.recompute)
+        *earlier, last = even_split(inputs, limit)
         outputs = [checkpoint(layers, part, use_reentrant=False) for part in earlier] + [layers(last)]
         return join([_last(output) for output in outputs])
 
