@@ -13,7 +13,6 @@ from mmdet_gbd.errors import GBDError
 
 _PACKAGE = Path(__file__).resolve().parent
 _IN_WHEEL = _PACKAGE / ".mim" / "configs"
-_WEIGHTS = _PACKAGE / "weights"
 CONFIG_ROOT = _IN_WHEEL if _IN_WHEEL.is_dir() else _PACKAGE.parent / "configs"
 WEIGHTS_SCHEME = "mmdet_gbd://"
 DEFAULT_DETECTOR = "faster_rcnn_gbd_dinov2_voc07"
@@ -39,7 +38,7 @@ def shipped_config(name: str) -> Path:
 
 def shipped_weights(name: str) -> Path:
     """Find the weights that `mmdet_gbd://NAME` stands for, where NAME is their config's."""
-    known = {WEIGHTS_SCHEME + path.stem: path for path in _WEIGHTS.glob("*.safetensors")}
+    known = {WEIGHTS_SCHEME + path.stem: path for path in (_PACKAGE / "weights").glob("*.safetensors")}
     if name not in known:
         raise GBDError(f"{name}: no such weights ship. These do: {', '.join(known)}.")
     return known[name]
@@ -47,11 +46,9 @@ def shipped_weights(name: str) -> Path:
 
 def default_weights(config: str | None) -> str:
     """The shipped weights for a config file, where the user has named none."""
-    names = sorted(path.stem for path in _WEIGHTS.glob("*.safetensors"))
-    for name in names:
-        if config is not None and Path(config).samefile(shipped_config(name)):
-            return WEIGHTS_SCHEME + name
-    raise GBDError(f"{config or 'The config'}: name its checkpoint. Weights ship only for {' and '.join(names)}.")
+    if config is None or not Path(config).samefile(shipped_config(DEFAULT_DETECTOR)):
+        raise GBDError(f"{config or 'The config'}: name its checkpoint. Weights ship only for {DEFAULT_DETECTOR}.")
+    return WEIGHTS_SCHEME + DEFAULT_DETECTOR
 
 
 def is_onnx(name: object) -> bool:
