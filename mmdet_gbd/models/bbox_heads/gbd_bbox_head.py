@@ -19,8 +19,9 @@ from mmdet_gbd.ops.runtime import even_split, join, widen
 _ROOMY_BYTES = 20e9  # The paper's step takes 13.4 GB in float32 when nothing is recomputed.
 
 
-def _memory_of(device: torch.device) -> int:
-    return torch.cuda.get_device_properties(device).total_memory
+def _on_large_gpu(values: Tensor) -> bool:
+    """There, slices would save nothing that is needed, and take seven times as many operator calls."""
+    return values.is_cuda and torch.cuda.get_device_properties(values.device).total_memory >= _ROOMY_BYTES
 
 
 def _build_layers(cfg: Mapping[str, Any] | None, probe: Tensor) -> tuple[nn.Module, Tensor]:
@@ -104,13 +105,12 @@ class GBDBBoxHead(BBoxHead):
         return features.reshape(contexts.shape[0], self.in_channels)
 
     def _limit_for(self, inputs: Tensor) -> int | None:
-        """Slices take seven times as many kernels, and a fast GPU waits for Python to launch them."""
-        if self.recompute_if_small and inputs.is_cuda:
-            return self.recompute_if_small if _memory_of(inputs.device) < _ROOMY_BYTES else None
+        if self.recompute or not self.recompute_if_small or _on_large_gpu(inputs):
+            return self.recompute
         return self.recompute_if_small
 
     def _run(self, layers: nn.Module, inputs: Tensor) -> Tensor:
-        limit = self.training and (self.recompute or self._limit_for(inputs))
+        limit = self._limit_for(inputs) if self.training else None
         if not limit or isinstance(layers, nn.Identity):
             return _last(layers(inputs))
         # The backward pass starts with the last slice, so recomputing that one would save nothing.
