@@ -25,6 +25,10 @@ def test_only_the_updates_learn(trained):
     assert learning == ["update_down", "update_up"] * 4
 
 
+def test_a_frozen_backbone_trains_no_update():
+    assert not any(weight.requires_grad for weight in transformer(update_rank=2, frozen=True).parameters())
+
+
 def test_updates_start_from_the_pretrained_model(tmp_path):
     plain = transformer()
     torch.save(plain.model.state_dict(), tmp_path / "start.pth")

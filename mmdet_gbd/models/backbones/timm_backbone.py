@@ -52,9 +52,11 @@ class TimmBackbone(PretrainedModule):
         self.norm_eval = norm_eval
         self.update_rank = update_rank
         self._options = dict(features_only=True, out_indices=tuple(out_indices), **options)
-        self.model = self._create(model_name, pretrained=False).requires_grad_(not (frozen or update_rank))
+        self.model = self._create(model_name, pretrained=False).requires_grad_(not update_rank)
         if update_rank:
             add_updates(self.model, update_rank)
+        if frozen:
+            self.model.requires_grad_(False)
         for name in self._layers_before(train_from) if train_from else ():
             self.model.get_submodule(name).requires_grad_(False)
         # Other families can hold padded average pools, whose CUDA gradient is wrong channels last (pytorch#188344).
