@@ -7,7 +7,7 @@ from tests.cli.test_tiles import write_folder
 from tools import benchmark_finetuning as tool
 
 
-def test_peers_get_twice_our_time_and_finished_runs_are_kept(tmp_path, monkeypatch, capsys):
+def test_times_follow_from_each_other_and_finished_runs_are_kept(tmp_path, monkeypatch, capsys):
     """The trainers are stand-ins, which find the first one, two or three of the objects."""
     data, calls = write_folder(tmp_path / "cells", 30), []
 
@@ -15,8 +15,8 @@ def test_peers_get_twice_our_time_and_finished_runs_are_kept(tmp_path, monkeypat
         boxes = [[x, 20, x + 30, 50] for x in (10, 50, 150)][:count]
         return [{"img_path": str(data / "val/a.png"), "bboxes": boxes, "scores": [1] * count, "labels": [0] * count}]
 
-    def ours(config, folder, options, work):
-        calls.append(options)
+    def ours(config, folder, arguments, work):
+        calls.append(" ".join(map(str, arguments)))
         return (240, finding(2)) if config else (90, finding(3))
 
     monkeypatch.chdir(tmp_path)
@@ -26,12 +26,16 @@ def test_peers_get_twice_our_time_and_finished_runs_are_kept(tmp_path, monkeypat
     command = ["cells", "--cfg-options", "recipe:min_epoch_images=4"]
     tool.main([*command, "--methods", "default", "recipe"])
     tool.main(command)
-    assert calls == [["randomness.seed=0"], ["randomness.seed=0", "min_epoch_images=4"]]
+    seeded = "--cfg-options randomness.seed=0"
+    assert calls == [seeded, f"{seeded} min_epoch_images=4", f"--minutes 2.0 {seeded}"]
+    with pytest.raises(SystemExit, match="Add recipe to --methods"):
+        tool.main([*command, "--methods", "budget"])
     home = Path("work_dirs/finetuning_benchmark")
     assert [run[1:5] for run in tool.read_runs(home / "runs.csv")] == [
         ("default", 0, 1.5, 100),
         ("recipe", 0, 4, 66.3),
         ("detr", 0, 3, 33.7),
+        ("budget", 0, 1.5, 100),
     ]
     assert (home / "table.md").read_text() in capsys.readouterr().out
     assert (home / "plot.png").read_bytes().startswith(b"\x89PNG")

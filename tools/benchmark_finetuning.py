@@ -1,8 +1,9 @@
 """Measure AP against core-minutes of fine-tuning, for `train --data`, release 0.2.0's recipe and DETR.
 
 Each run is a process of its own, on one thread and with an empty cache. Its time is that process's CPU time, from its
-start to its trained model. DETR gets twice the time of `train --data`. All see the splits that `--data` finds, and
-pycocotools scores them on test. A stopped benchmark keeps its finished runs, and starts the unfinished one again.
+start to its trained model. DETR gets twice the time of `train --data`, and `train --data --minutes` half the time of
+the recipe. All see the splits that `--data` finds, and pycocotools scores them on test. A stopped benchmark keeps its
+finished runs, and starts the unfinished one again.
 """
 
 import argparse
@@ -35,9 +36,14 @@ from mmdet_gbd.datasets.configs import config_classes, leaf_datasets
 from mmdet_gbd.engine.resume import last_whole_checkpoint
 from mmdet_gbd.engine.run_folder import BEST_MODEL
 
-METHODS = {"default": "train --data", "recipe": "release 0.2.0's recipe", "detr": "DETR, ResNet-50"}
+METHODS = {
+    "default": "train --data",
+    "recipe": "release 0.2.0's recipe",
+    "detr": "DETR, ResNet-50",
+    "budget": "train --data --minutes",
+}
 RECIPE = "faster_rcnn_gbd_dinov2_finetune"
-PEER_TIME = 2
+TIME_SHARES = {"detr": (2, "default"), "budget": (0.5, "recipe")}  # of another method's time
 
 
 class Run(NamedTuple):
@@ -101,11 +107,11 @@ def timed(arguments: Sequence[object], work: Path) -> float:
     return after.children_user + after.children_system - before.children_user - before.children_system
 
 
-def run_ours(config: str | None, data: Path, options: Sequence[str], work: Path) -> tuple[float, list[dict]]:
+def run_ours(config: str | None, data: Path, arguments: Sequence[object], work: Path) -> tuple[float, list[dict]]:
     """The seconds of training, and each test picture's detections."""
     shared = ["--data", data, "--device", "cpu", "--work-dir", work / "run"]
     named = [config] if config else []
-    seconds = timed(["-m", "mmdet_gbd", "train", *named, *shared, "--cfg-options", *options], work)
+    seconds = timed(["-m", "mmdet_gbd", "train", *named, *shared, *arguments], work)
     weights = last_whole_checkpoint(work / "run") if config else work / "run" / BEST_MODEL
     timed(["-m", "mmdet_gbd", "test", *named, weights, *shared, "--out", work / "found.pkl"], work)
     samples = pickle.loads((work / "found.pkl").read_bytes())
@@ -143,11 +149,15 @@ def measure(data: Path, method: str, seed: int, args: argparse.Namespace, done: 
     work = home / f"{method}_seed_{seed}"
     shutil.rmtree(work, ignore_errors=True)  # A resumed run's time would be short by what the stopped one had done.
     work.mkdir()
+    share, of = TIME_SHARES.get(method, (0, None))
+    minutes = share and share * done[data.name, of, seed].core_minutes
     if method == "detr":
-        seconds, found = run_detr(home, PEER_TIME * 60 * done[data.name, "default", seed].core_minutes, seed, work)
+        seconds, found = run_detr(home, 60 * minutes, seed, work)
     else:
-        own = [one.removeprefix(f"{method}:") for one in args.cfg_options if one.startswith(f"{method}:")]
-        seconds, found = run_ours(RECIPE if method == "recipe" else None, data, [f"randomness.seed={seed}", *own], work)
+        config, mark = (RECIPE, "recipe:") if method == "recipe" else (None, "default:")
+        own = [one.removeprefix(mark) for one in args.cfg_options if one.startswith(mark)]
+        budget = ["--minutes", minutes] if minutes else []
+        seconds, found = run_ours(config, data, [*budget, "--cfg-options", f"randomness.seed={seed}", *own], work)
     return Run(data.name, method, seed, round(seconds / 60, 2), *score(home / "test.json", found))
 
 
@@ -178,7 +188,7 @@ def plot(runs: Sequence[Run], out: Path) -> None:
         for method, seeds in methods.items():
             place = list(METHODS).index(method)
             minutes, scores = [run.core_minutes for run in seeds], [run.AP for run in seeds]
-            (points[METHODS[method]],) = axes.plot(minutes, scores, f"C{place}{'osD'[place]}", clip_on=False)
+            (points[METHODS[method]],) = axes.plot(minutes, scores, f"C{place}{'osD^'[place]}", clip_on=False)
         axes.update_datalim([(0, 0)])
         axes.autoscale_view()
         axes.set(title=folder, xlabel="core-minutes", ylabel="AP on test", xlim=(0, None), ylim=(0, None))
@@ -194,8 +204,9 @@ def benchmark(args: argparse.Namespace) -> str:
     if wrong := [one for one in args.cfg_options if not one.startswith(("default:", "recipe:"))]:
         raise GBDError(f"--cfg-options {wrong[0]}: expected default:KEY=VALUE or recipe:KEY=VALUE.")
     methods = [method for method in METHODS if method in args.methods]
-    if "detr" in methods and "default" not in methods:
-        raise GBDError("DETR's time follows from that of `train --data`. Add default to --methods.")
+    for method, (_, of) in TIME_SHARES.items():
+        if method in methods and of not in methods:
+            raise GBDError(f"The time of {method} follows from that of {of}. Add {of} to --methods.")
     if "detr" in methods and not find_spec("transformers"):
         raise GBDError("DETR needs the package transformers. Install it, or leave detr out of --methods.")
     for folder in folders:
