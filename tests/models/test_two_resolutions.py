@@ -89,15 +89,26 @@ def test_sources_that_do_not_fit_are_refused(sources):
 
 
 @pytest.mark.parametrize("counts", [(3, 1), (2, 0), (0, 0)])
-def test_the_rpn_gives_mmdetections_losses_and_proposals(settings, counts):
+def test_the_rpn_gives_mmdetections_losses_gradients_and_proposals(settings, counts):
     settings.rpn_head.train_cfg.sampler.num = 10_000  # All anchors, so that chance plays no part.
-    head, inputs = MODELS.build(settings.rpn_head), (levels(), images(*counts), settings.train_cfg.rpn_proposal)
+    maps = [level.requires_grad_() for level in levels()]
+    head, inputs = MODELS.build(settings.rpn_head), (maps, images(*counts), settings.train_cfg.rpn_proposal)
     (losses, found), (stock_losses, stock) = head.loss_and_predict(*inputs), RPNHead.loss_and_predict(head, *inputs)
     # MMDetection divides by one anchor more for each image that has no positive.
     summed = {name: sum(values) for name, values in stock_losses.items()}
     torch.testing.assert_close(losses, summed, rtol=1e-5 if all(counts) else 1e-3, atol=0)
+    gradients = (torch.autograd.grad(sum(some.values()), [*maps, *head.parameters()]) for some in (losses, summed))
+    torch.testing.assert_close(*gradients, rtol=1e-3, atol=1e-6)
     for own, expected in zip(found, stock, strict=True):
         torch.testing.assert_close((own.bboxes, own.scores), (expected.bboxes, expected.scores))
+
+
+def test_the_rpn_learns_in_mixed_precision(settings):
+    head = MODELS.build(settings.rpn_head)
+    with torch.autocast("cpu", torch.bfloat16):
+        losses, _ = head.loss_and_predict(levels(), images(3, 1))
+    sum(losses.values()).backward()
+    assert all(weight.grad.any() for weight in head.parameters())
 
 
 @pytest.mark.parametrize("decoded", [True, False])

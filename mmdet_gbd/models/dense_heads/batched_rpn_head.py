@@ -1,6 +1,6 @@
 """An RPN that trains on a whole batch at once.
 
-B images, A anchors an image over all levels. Boxes are x1 y1 x2 y2.
+B images, A anchors an image over all levels, N sampled ones. Boxes are x1 y1 x2 y2.
 """
 
 from collections.abc import Sequence
@@ -13,6 +13,7 @@ from mmdet.structures import SampleList
 from mmdet.utils import ConfigType, InstanceList, OptConfigType
 from mmengine.structures import InstanceData
 from torch import Tensor
+from torch.nn import functional
 from torchvision.ops import batched_nms
 
 from mmdet_gbd.errors import GBDError
@@ -25,39 +26,57 @@ def _by_anchor(levels: Sequence[Tensor], width: int) -> Tensor:
     return widen(torch.cat([level.permute(0, 2, 3, 1).reshape(len(level), -1, width) for level in levels], dim=1))
 
 
+def _neighbourhoods(levels: Sequence[Tensor], cells: Tensor) -> Tensor:
+    """The 3x3 values around `cells` (B, N), which count through all levels, as (B * N, C, 3, 3)."""
+    values = torch.cat([level.permute(0, 2, 3, 1).flatten(1, 2) for level in levels], dim=1)
+    values = functional.pad(values, (0, 0, 1, 0))  # Row 0 is what lies beyond the edges.
+    count, rows, channels = values.shape
+    numbers = torch.arange(1, rows, device=cells.device).split([level[0, 0].numel() for level in levels])
+    grids = [functional.pad(own.view(level.shape[2:]), [1] * 4) for own, level in zip(numbers, levels, strict=True)]
+    around = torch.cat([grid.unfold(0, 3, 1).unfold(1, 3, 1).flatten(0, 1) for grid in grids])[cells]
+    around = around + rows * torch.arange(count, device=cells.device)[:, None, None, None]
+    return values.flatten(0, 1).index_select(0, around.flatten()).view(-1, 3, 3, channels).permute(0, 3, 1, 2)
+
+
 @MODELS.register_module()
 class BatchedRPNHead(RPNHead):
     """`RPNHead`, with the same arguments, weights and inference, whose training step has no loop over the images.
 
-    It learns from the anchors whose centres lie in the picture, whatever `allowed_border` is.
+    It learns from the anchors whose centres lie in the picture, whatever `allowed_border` is. Gradients are computed
+    only at the sampled ones, which are about one in a hundred.
     """
 
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        if not self.use_sigmoid_cls:
-            raise GBDError("BatchedRPNHead: expected a loss_cls with use_sigmoid=True.")
+        if not self.use_sigmoid_cls or self.num_convs != 1:
+            raise GBDError("BatchedRPNHead: expected num_convs=1, and a loss_cls with use_sigmoid=True.")
         if self.train_cfg:
             check_settings(self, self.assigner, self.sampler)
 
     def loss_and_predict(
         self, x: Sequence[Tensor], batch_data_samples: SampleList, proposal_cfg: OptConfigType = None
     ) -> tuple[dict[str, Tensor], InstanceList]:
-        scores, offsets = self(x)
-        levels = self.prior_generator.grid_priors([level.shape[2:] for level in scores], device=scores[0].device)
-        logits, deltas = _by_anchor(scores, 1)[..., 0], _by_anchor(offsets, 4)
-        anchors = torch.cat(levels).expand_as(deltas)
-        corners = deltas.new_tensor([one.img_shape[1::-1] for one in batch_data_samples])[:, None]  # (B, 1, 2)
-        losses = self._losses(logits, deltas, anchors, corners, Objects.of(batch_data_samples))
-        with torch.no_grad():
+        levels = self.prior_generator.grid_priors([level.shape[2:] for level in x], device=x[0].device)
+        anchors = torch.cat(levels).expand(len(batch_data_samples), -1, -1)
+        corners = anchors.new_tensor([one.img_shape[1::-1] for one in batch_data_samples])[:, None]  # (B, 1, 2)
+        losses = self._losses(x, anchors, corners, Objects.of(batch_data_samples))
+        with torch.no_grad():  # After the losses, or autocast would keep copies of the weights that have no gradient.
+            scores, offsets = self(x)
+            logits, deltas = _by_anchor(scores, 1)[..., 0], _by_anchor(offsets, 4)
             counts = [len(level) for level in levels]
             return losses, self._proposals(logits, deltas, anchors, corners, counts, proposal_cfg or self.test_cfg)
 
-    def _losses(
-        self, logits: Tensor, deltas: Tensor, anchors: Tensor, corners: Tensor, objects: Objects
-    ) -> dict[str, Tensor]:
+    def _predict_at(self, x: Sequence[Tensor], indices: Tensor) -> list[Tensor]:
+        """The logits (B * N, 1) and deltas (B * N, 4) of the anchors at `indices` (B, N)."""
+        conv, count = self.rpn_conv, self.num_base_priors
+        hidden = functional.conv2d(_neighbourhoods(x, indices // count), conv.weight, conv.bias).relu()
+        outputs = (widen(layer(hidden)).view(len(hidden), count, -1) for layer in (self.rpn_cls, self.rpn_reg))
+        return [rows_at(cells, indices.view(-1, 1) % count)[:, 0] for cells in outputs]
+
+    def _losses(self, x: Sequence[Tensor], anchors: Tensor, corners: Tensor, objects: Objects) -> dict[str, Tensor]:
         inside = ((anchors[..., :2] + anchors[..., 2:]) / 2 < corners - 0.5).all(dim=2)
         indices, matches = sample(match(anchors, inside, objects, self.assigner), self.sampler)
-        logits, deltas, anchors = (rows_at(values, indices).flatten(0, 1) for values in (logits, deltas, anchors))
+        (logits, deltas), anchors = self._predict_at(x, indices), rows_at(anchors, indices).flatten(0, 1)
         positive, counted = matches.positive.flatten(), (matches.positive | matches.negative).flatten().float()
         targets = torch.where(positive[:, None], rows_at(objects.boxes, matches.objects).flatten(0, 1), anchors)
         if self.reg_decoded_bbox:
@@ -66,7 +85,7 @@ class BatchedRPNHead(RPNHead):
             targets = self.bbox_coder.encode(anchors, targets)
         total, weights = counted.sum().clamp(min=1), positive.float()[:, None]
         return {
-            "loss_rpn_cls": self.loss_cls(logits[:, None], weights, counted[:, None], avg_factor=total),
+            "loss_rpn_cls": self.loss_cls(logits, weights, counted[:, None], avg_factor=total),
             "loss_rpn_bbox": self.loss_bbox(deltas, targets, weights.expand(-1, 4), avg_factor=total),
         }
 
