@@ -38,18 +38,18 @@ def reading_order(counts: dict[str, int]) -> list[tuple[str, int]]:
 def read_pictures(runner: Runner, datasets: dict[str, Any], deadline: float) -> dict[str, list[int]]:
     """Run the frozen layers on the `train` and `val` pictures until the `deadline`, and give the indices of those."""
     model = bare_model(runner).eval()
-    scorer = TiledModel(model, runner.cfg, "val") if tile_size(runner.cfg) else model
-    views = list(views_of(datasets["train"].pipeline.transforms))
+    tiled = TiledModel(model, runner.cfg, "val") if tile_size(runner.cfg) else None
+    views = {split: list(views_of(dataset.pipeline.transforms)) for split, dataset in datasets.items()}
     read: dict[str, list[int]] = {split: [] for split in datasets}
     order = reading_order({split: len(dataset) for split, dataset in datasets.items()})
     with tqdm(order, "Reading", unit="picture") as bar:
         for split, index in bar:
             if time.monotonic() > deadline and all(read.values()):
                 break
-            if split == "val":
-                scorer.val_step(pseudo_collate([datasets[split][index]]))
+            if split == "val" and tiled:
+                tiled.val_step(pseudo_collate([datasets[split][index]]))
             else:
-                for sample in filter(None, (view(datasets[split].get_data_info(index)) for view in views)):
+                for sample in filter(None, (view(datasets[split].get_data_info(index)) for view in views[split])):
                     model.extract_feat(model.data_preprocessor(pseudo_collate([sample]), True)["inputs"])
             read[split].append(index)
     return {split: sorted(indices) for split, indices in read.items()}
