@@ -8,12 +8,14 @@ import cv2
 import huggingface_hub
 import numpy as np
 import pytest
+import safetensors.torch
 import torch
 from mmdet.apis import DetInferencer
 from torchvision.ops import box_convert, box_iou
 
 from mmdet_gbd import GBDError
 from mmdet_gbd.apis.config import load_config
+from mmdet_gbd.apis.finetune import config_for_folder
 from mmdet_gbd.apis.inference import Detector
 from mmdet_gbd.apis.runs import train
 from mmdet_gbd.checkpoints.reading import read_checkpoint
@@ -113,6 +115,20 @@ def test_fine_tuning_keeps_all_but_the_classifiers(weights):
     shipped = read_checkpoint(weights)["state_dict"]
     fresh = [name for name, value in train(cfg).model.named_parameters() if not torch.equal(value, shipped[name])]
     assert [name.split(".")[-2] for name in fresh] == ["fc_cls"] * 4
+
+
+@pytest.mark.usefixtures("photo")
+def test_training_on_a_folder_adds_a_pretrained_fine_stream_to_all_that_it_knows(weights, capsys):
+    write_demo_data(Path("data"), train=2, val=1)
+    options = {"optim_wrapper.optimizer.lr": 0.0, "train_cfg.max_iters": 1, "train_cfg.all_views_up_to": 0}
+    tuned = dict(train(config_for_folder("data", options=options), device="cpu").model.named_parameters())
+    known = read_checkpoint(weights)["state_dict"]
+    for name, value in safetensors.torch.load_file(backbone_file("resnet18.tv_in1k")).items():
+        known[f"backbone.fine.model.{name}"] = value
+    fresh = [name for name, value in tuned.items() if name not in known or not torch.equal(value, known[name])]
+    assert {name.split(".")[1 if name.startswith("neck") else -2] for name in fresh} == {"laterals", "fuse", "fc_cls"}
+    assert tuned["neck.fuse.bn.weight"].max() < 0.5
+    assert "missing keys" not in capsys.readouterr().out
 
 
 def test_without_a_network_the_message_says_what_to_download(cli, tmp_path, monkeypatch):

@@ -5,6 +5,7 @@ from mmdet_gbd.compat.cpu import CpuAmpOptimWrapper, CpuDistributedDataParallel
 from mmdet_gbd.engine.drawings import WholeDrawingsHook
 from mmdet_gbd.engine.feature_cache.hook import FeatureCacheHook
 from mmdet_gbd.engine.finetuning.best_model import BestModelHook
+from mmdet_gbd.engine.finetuning.fine_stream import FineStreamHook
 from mmdet_gbd.engine.finetuning.loop import FineTuneLoop
 from mmdet_gbd.engine.finetuning.mask_branch import MaskBranchHook, MaskRateConstructor
 from mmdet_gbd.engine.finite_loss import FiniteLossHook
@@ -20,6 +21,7 @@ __all__ = [
     "CpuAmpOptimWrapper",
     "CpuDistributedDataParallel",
     "FeatureCacheHook",
+    "FineStreamHook",
     "FineTuneLoop",
     "FiniteLossHook",
     "GBDRunner",

@@ -26,7 +26,7 @@ def test_the_shipped_architecture_comes_back_without_its_download(recipe):
     cfg.model, cfg.test_dataloader.dataset.pipeline = {}, []
     apply_architecture(cfg, architecture_of(recipe), "best.safetensors")
     assert "init_cfg" not in cfg.model.backbone
-    cfg.model.backbone.init_cfg = recipe.model.backbone.init_cfg
+    cfg.model.backbone.update({key: recipe.model.backbone[key] for key in ("init_cfg", "fine_checkpoint")})
     assert cfg.model == recipe.model
     assert cfg.test_dataloader.dataset.pipeline == recipe.test_dataloader.dataset.pipeline
 

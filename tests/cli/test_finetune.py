@@ -26,10 +26,9 @@ from mmdet_gbd.evaluation import GBDCocoMetric
 from tests.cli.test_tiles import write_folder
 
 SMALL = {
-    "model.backbone": {"_delete_": True, "type": "TimmBackbone", "model_name": "resnet18", "out_indices": (3,)},
+    "model.backbone": {"_delete_": True, "type": "TimmBackbone", "model_name": "resnet18", "out_indices": (1, 2, 3)},
     "model.backbone.frozen": True,
     "model.neck.in_channels": [256],
-    "model.data_preprocessor.pad_size_divisor": 16,
     "model.train_cfg.rcnn.sampler.num": 4,
     "model.test_cfg.rpn.max_per_img": 12,
     "model.test_cfg.rcnn": {"screen_thr": 0.0, "score_thr": 0.0},
