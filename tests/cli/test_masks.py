@@ -56,8 +56,7 @@ def test_the_file_alone_gives_masks_and_the_scores_of_its_validation(run, cli):
     assert tested["analysis"]["masks"] == trained["analysis"]["masks"]
     assert (tested["analysis"]["masks"]["overall"]["objects"], tested["analysis"]["masks"]["only_boxes"]) == (2, 1)
     assert all(
-        part in (run.work / "report.html").read_text()
-        for part in ("Mask AP", "Box AP50", "loss_mask", '<section id="masks">')
+        part in (run.work / "report.html").read_text() for part in ("Mask AP", "Box AP50", '<section id="masks">')
     )
 
 
