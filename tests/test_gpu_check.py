@@ -6,13 +6,22 @@ import torch
 from mmdet_gbd.apis.config import load_config
 from mmdet_gbd.models.backbones import bninception
 from tools.gpu_check import __main__ as gpu_check
-from tools.gpu_check.gradients import TOLERANCE, architectures, gradient_errors, scaled_down
+from tools.gpu_check.gradients import TOLERANCE, _comparable, architectures, gradient_errors, scaled_down
 
 
 def test_each_family_of_detectors_is_compared():
     names = " ".join(Path(cfg.filename).stem for cfg in architectures())
-    for family in ("gbd_bninception_coco", "rcnn_gbd_bninception_ilsvrc", "multi_region", "dinov2", "mask", "cascade"):
+    for family in ("gbd_bninception_coco", "rcnn_gbd_bninception_ilsvrc", "multi_region", "tuned", "mask", "cascade"):
         assert family in names
+
+
+def test_both_halves_of_a_low_rank_update_have_a_gradient_to_compare():
+    cfg = scaled_down(load_config("faster_rcnn_gbd_tuned_dinov2_fine_voc07"))
+    cfg.model.backbone.update(depth=2, out_indices=(0, 1), img_size=56)
+    model = _comparable(cfg)
+    model.backbone(torch.randn(1, 3, 32, 32))[-1].square().sum().backward()
+    updates = [weight for name, weight in model.named_parameters() if "update_" in name]
+    assert len(updates) == 16 and all(weight.grad.any() for weight in updates)
 
 
 def test_a_wrong_backward_pass_is_found(monkeypatch):

@@ -8,12 +8,14 @@ import torch
 from mmdet.registry import MODELS
 from mmengine.config import Config
 from mmengine.registry import init_default_scope
+from timm.layers import DropPath
 from torch import Tensor, nn
 
 from mmdet_gbd.apis.config import load_config
 from mmdet_gbd.benchmark.workloads import random_batch
 from mmdet_gbd.datasets.configs import find_steps
 from mmdet_gbd.files import CONFIG_ROOT
+from mmdet_gbd.models.backbones.updates import UpdatedLinear
 
 # Rounding flips a few ReLUs and maxima. A wrong kernel is off by tens of percent.
 TOLERANCE = 0.03
@@ -21,7 +23,7 @@ TOLERANCE = 0.03
 
 def _parts(node: Any) -> Iterator[str]:
     if isinstance(node, Mapping):
-        yield from (str(node[key]) for key in ("type", "model_name", "merge") if key in node)
+        yield from (str(node[key]) for key in ("type", "model_name", "merge", "update_rank") if key in node)
         node = list(node.values())
     for child in node if isinstance(node, list | tuple) else ():
         yield from _parts(child)
@@ -54,6 +56,10 @@ def _comparable(cfg: Config) -> Any:
     for module in model.modules():
         if isinstance(module, nn.Dropout | nn.Dropout2d):
             module.p = 0.0
+        elif isinstance(module, DropPath):
+            module.drop_prob = 0.0
+        elif isinstance(module, UpdatedLinear):
+            nn.init.normal_(module.update_up, std=0.02)
         elif isinstance(module, nn.BatchNorm2d) and not module.weight.any():  # A residual branch that starts shut
             nn.init.constant_(module.weight, 0.3)
     return model
