@@ -16,13 +16,14 @@ from mmengine.registry import init_default_scope
 
 from mmdet_gbd.apis.config import config_and_weights, finetune_config, load_config
 from mmdet_gbd.apis.inference import Detector
-from mmdet_gbd.apis.runs import evaluate
+from mmdet_gbd.apis.runs import evaluate, train
 from mmdet_gbd.checkpoints.architecture import architecture_of
 from mmdet_gbd.checkpoints.published import to_bytes
 from mmdet_gbd.checkpoints.reading import read_checkpoint
 from mmdet_gbd.cli import main
 from mmdet_gbd.engine.finetuning import loop
 from mmdet_gbd.evaluation import GBDCocoMetric
+from mmdet_gbd.models import TwoResolutionPyramid
 from tests.cli.test_tiles import write_folder
 
 SMALL = {
@@ -140,6 +141,21 @@ def test_tuning_further_in_the_same_folder_keeps_the_earlier_model(run, cli):
     best = Path("work_dirs/cells/best.safetensors")
     assert cli("train", best, "--data", run.data, *QUICK, "train_cfg.max_iters=1")[0] == 0
     assert Path("work_dirs/cells/earlier-1/best.safetensors").read_bytes() == run.best.read_bytes() != best.read_bytes()
+
+
+def test_heads_are_compared_from_scratch_on_the_rest_of_a_tuned_model(run, monkeypatch):
+    options = {"load_from": str(run.best), "optim_wrapper.optimizer.lr": 0.0, "train_cfg.max_epochs": 2}
+    options |= {"min_epoch_images": 0, "fit_to_data": False, "train_dataloader.dataset.pipeline.2.scale": (128, 96)}
+    small = {key: value for key, value in SMALL.items() if not key.endswith(("transforms", "num_classes"))}
+    cfg = load_config("fine_gbd", small | options, run.data)
+    cfg.val_cfg = cfg.val_dataloader = cfg.val_evaluator = None
+    passes, forward = [], TwoResolutionPyramid.forward
+    monkeypatch.setattr(TwoResolutionPyramid, "forward", lambda *args: passes.append(1) or forward(*args))
+    trained, start = train(cfg, device="cpu").model.state_dict(), read_checkpoint(run.best)["state_dict"]
+    changed = {key for key, value in trained.items() if not torch.equal(value, start[key])}
+    assert "roi_head.bbox_head.tail.fcs.0.weight" in changed
+    assert all(key.startswith("roi_head.bbox_head.") for key in changed)
+    assert len(passes) == 1  # The second epoch reads the cache.
 
 
 def with_a_second_picture(folder, split):

@@ -47,7 +47,7 @@ class Fingerprint:
     def is_frozen(self) -> bool:
         """Whether the module neither learns nor draws random numbers."""
         frozen = {parameter.requires_grad for parameter in self._parameters} == {False}
-        return frozen and not any(layer.training for layer in self._varying)
+        return frozen and not any(layer.training and getattr(layer, "p", 1) for layer in self._varying)
 
     def current(self) -> str:
         """The digest of its settings, layers, weights and precision."""
