@@ -7,6 +7,7 @@ from mmengine.hooks import Hook
 from mmengine.runner import Runner
 
 from mmdet_gbd.engine.ranks import bare_model
+from mmdet_gbd.models.backbones.updates import updates_in
 
 _ADDED = ("backbone.fine.", "neck.laterals.", "neck.fuse.")
 _FIRST_DETAIL = 0.3  # At full strength, the new layers' noise would drown the features that the heads have learnt on.
@@ -22,6 +23,8 @@ class FineStreamHook(Hook):
         weights = checkpoint.get("state_dict", checkpoint)
         if runner.cfg.resume or any(key.startswith(_ADDED) for key in weights):
             return
-        for key, value in bare_model(runner).state_dict().items():
+        own = bare_model(runner).state_dict()
+        weights.update(updates_in(own) | updates_in(weights))
+        for key, value in own.items():
             if key.startswith(_ADDED):
                 weights[key] = value * _FIRST_DETAIL if key.startswith("neck") and key.endswith("bn.weight") else value

@@ -21,7 +21,9 @@ class UpdatedLinear(nn.Module):
         self.update_up = nn.Parameter(torch.zeros(layer.out_features, rank))
 
     def forward(self, values: Tensor) -> Tensor:
-        return functional.linear(values, self.weight + self.update_up @ self.update_down, self.bias)
+        # Adding the product to the weight first would make the backward pass compute a whole weight's gradient.
+        update = functional.linear(functional.linear(values, self.update_down), self.update_up)
+        return functional.linear(values, self.weight, self.bias) + update
 
 
 def add_updates(model: nn.Module, rank: int) -> None:
