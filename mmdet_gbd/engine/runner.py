@@ -126,6 +126,7 @@ class GBDRunner(Runner):
             self._prepare(split)
             protect_predictions(getattr(self, f"{split}_loop").evaluator, self.cfg)
             verifying = VerifyCheckpointHook(self._model_classes or config_classes(self.cfg, split))
+            verifying.priority = "HIGH"  # Before a config's hooks fill in the layers that training would start afresh
             with self._hooked([verifying, LowRankHook(), *hooks]), self.autocast(split):
                 yield
 
