@@ -24,6 +24,7 @@ from mmdet_gbd.files import DEFAULT_DETECTOR, default_weights, shipped_config, s
 from mmdet_gbd.models.backbones.timm_files import backbone_file, placed_backbone
 from tests.test_manual import snippets
 
+ADAPTED = "faster_rcnn_gbd_adapted_dinov2_fine_voc07"
 BACKBONE = "vit_small_patch14_dinov2.lvd142m"
 PHOTO = Path(__file__).resolve().parents[1] / "docs/images/detection.jpg"
 OBJECTS = {"person": [160.0, 137, 279, 547], "motorbike": [148.0, 241, 419, 616]}  # as drawn on it
@@ -129,6 +130,22 @@ def test_training_on_a_folder_adds_a_pretrained_fine_stream_to_all_that_it_knows
     assert {name.split(".")[1 if name.startswith("neck") else -2] for name in fresh} == {"laterals", "fuse", "fc_cls"}
     assert tuned["neck.fuse.bn.weight"].max() < 0.5
     assert "missing keys" not in capsys.readouterr().out
+
+
+@pytest.mark.usefixtures("photo")
+def test_adapting_it_starts_with_updates_that_change_nothing(capsys):
+    write_demo_data(Path("data"), train=2, val=1)
+    cfg = load_config(ADAPTED, {"optim_wrapper.optimizer.lr": 0.0, "train_cfg.max_iters": 1}, "data")
+    cfg.val_cfg = cfg.val_dataloader = cfg.val_evaluator = None
+    updates = [value for name, value in train(cfg, device="cpu").model.named_parameters() if "update_up" in name]
+    assert updates and not any(update.any() for update in updates)
+    assert "missing keys" not in capsys.readouterr().out
+
+
+@pytest.mark.usefixtures("photo")
+def test_weights_without_a_fine_level_are_not_scored_with_a_random_one(cli, real_data, weights):
+    status, _, err = cli("test", ADAPTED, weights, "--data", real_data / "coco")
+    assert (status, "does not fit the config's model" in err) == (1, True)
 
 
 def test_without_a_network_the_message_says_what_to_download(cli, tmp_path, monkeypatch):

@@ -1,4 +1,4 @@
-# The detector at one resolution, taught a fine level, with a transformer that adapts to its smaller picture.
+# The shipped detector, taught a fine level, with a transformer that adapts to its smaller picture.
 _base_ = "faster_rcnn_gbd_fused_dinov2_fine_voc07.py"
 
 load_from = "mmdet_gbd://faster_rcnn_gbd_dinov2_voc07"
@@ -29,6 +29,7 @@ test_pipeline = [
     dict(type="LoadAnnotations", with_bbox=True),
     dict(type="PackDetInputs", meta_keys=("img_id", "img_path", "ori_shape", "img_shape", "scale_factor")),
 ]
+# For each of two processes
 train_dataloader = dict(batch_size=2, dataset=dict(pipeline=train_pipeline))
 val_dataloader = test_dataloader = dict(dataset=dict(pipeline=test_pipeline))
 
@@ -39,4 +40,4 @@ param_scheduler = [
     dict(type="LinearLR", start_factor=1.0, end_factor=0.01, by_epoch=False, begin=steps // 3, end=steps),
 ]
 optim_wrapper = dict(optimizer=dict(lr=5e-4), paramwise_cfg=dict(custom_keys=dict(update_=dict(lr_mult=0.6))))
-default_hooks = dict(checkpoint=dict(by_epoch=False, interval=100))
+default_hooks = dict(checkpoint=dict(interval=100))

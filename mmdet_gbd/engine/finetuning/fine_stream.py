@@ -15,7 +15,10 @@ _FIRST_DETAIL = 0.3  # At full strength, the new layers' noise would drown the f
 
 @HOOKS.register_module()
 class FineStreamHook(Hook):
-    """Gives a starting checkpoint that has no fine stream the model's own, which is pretrained, and its new layers."""
+    """Gives a starting checkpoint that has no fine stream the model's own, which is pretrained, and its new layers.
+
+    It also gives it any low-rank updates that the model has, which start at zero.
+    """
 
     priority = "ABOVE_NORMAL"
 
