@@ -1,7 +1,7 @@
-"""Convolution of many tiny maps as one matrix product an output cell.
+"""Convolution of many tiny maps.
 
-On a 3x3 map, 32 of a 3x3 filter's 81 products are with padding. Leaving them out, and using the matrix kernels, is
-about twice as fast in bfloat16, forward and backward.
+On a 3x3 map, 32 of a 3x3 filter's 81 products are with padding. One matrix product an output cell leaves them out, and
+is about twice as fast, forward and backward. Winograd's algorithm needs only 25, but it must stay in float32.
 
 N maps, C input channels, O output channels.
 """
@@ -12,6 +12,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from mmdet_gbd.ops.cpu.winograd import winograd_conv3x3
 from mmdet_gbd.ops.runtime import compute_dtype, is_eager_cpu
 
 _MOST_OUTPUT_CELLS = 9
@@ -38,14 +39,17 @@ def conv_by_cell(maps: Tensor, weight: Tensor, bias: Tensor | None, stride: int)
 
 
 class SmallMapConv2d(nn.Conv2d):
-    """An `nn.Conv2d` that takes `conv_by_cell` where that is faster."""
+    """An `nn.Conv2d` that takes `conv_by_cell` or Winograd's algorithm where they are faster."""
 
     def forward(self, maps: Tensor) -> Tensor:
-        if is_eager_cpu(maps) and len(maps) >= _FEWEST_MAPS and compute_dtype(maps) == torch.bfloat16:
-            stride = self.stride[0]
-            if -(-maps.shape[2] // stride) * -(-maps.shape[3] // stride) <= _MOST_OUTPUT_CELLS:
-                return conv_by_cell(maps.bfloat16(), self.weight.bfloat16(), self.bias, stride)
-        return super().forward(maps)
+        if not is_eager_cpu(maps) or len(maps) < _FEWEST_MAPS:
+            return super().forward(maps)
+        (height, width), stride, dtype = maps.shape[2:], self.stride[0], compute_dtype(maps)
+        if -(-height // stride) * -(-width // stride) > _MOST_OUTPUT_CELLS:
+            return super().forward(maps)
+        if dtype == torch.float32 and (height, width, self.kernel_size[0], stride) == (3, 3, 3, 1):
+            return winograd_conv3x3(maps, self.weight, maps.new_zeros(()) if self.bias is None else self.bias, (3, 3))
+        return conv_by_cell(maps.to(dtype), self.weight.to(dtype), self.bias, stride)
 
 
 def use_small_map_convs(model: nn.Module) -> None:

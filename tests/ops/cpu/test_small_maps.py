@@ -27,8 +27,24 @@ def test_a_model_takes_it_only_where_it_applies(settings, count, calls):
     conv, maps = nn.Conv2d(8, 8, 3, **{"padding": 1, **settings}), torch.randn(count, 8, 3, 3)
     expected = conv(maps)
     small_maps.use_small_map_convs(conv)
-    with mock.patch.object(small_maps, "conv_by_cell", wraps=small_maps.conv_by_cell) as fast:
-        assert torch.equal(conv(maps), expected)
-        with torch.autocast("cpu", torch.bfloat16):
-            assert relative_error(conv(maps), expected) < 0.02
+    watch = mock.patch.object(small_maps, "conv_by_cell", wraps=small_maps.conv_by_cell)
+    with watch as fast, torch.autocast("cpu", torch.bfloat16):
+        assert relative_error(conv(maps), expected) < 0.02
     assert fast.call_count == calls
+
+
+@pytest.mark.parametrize("bias", [False, True])
+@pytest.mark.parametrize(
+    ("side", "kernel", "stride", "route"),
+    [(3, 3, 1, "winograd_conv3x3"), (6, 3, 2, "conv_by_cell"), (6, 1, 2, "conv_by_cell"), (2, 3, 1, "conv_by_cell")],
+)
+def test_float32_keeps_its_results_and_gradients(side, kernel, stride, route, bias):
+    conv = nn.Conv2d(8, 12, kernel, stride, kernel // 2, bias=bias)
+    maps = torch.randn(64, 8, side, side, requires_grad=True)
+    given, expected = [maps, *conv.parameters()], conv(maps)
+    small_maps.use_small_map_convs(conv)
+    with mock.patch.object(small_maps, route, wraps=getattr(small_maps, route)) as fast:
+        ours = conv(maps)
+    assert fast.call_count == 1
+    for got, wanted in zip([ours, *gradients(ours, given)], [expected, *gradients(expected, given)], strict=True):
+        assert relative_error(got, wanted) < 1e-5
