@@ -27,6 +27,8 @@ def test_a_model_takes_it_only_where_it_applies(settings, count, calls):
     conv, maps = nn.Conv2d(8, 8, 3, **{"padding": 1, **settings}), torch.randn(count, 8, 3, 3)
     expected = conv(maps)
     small_maps.use_small_map_convs(conv)
+    if not calls:
+        assert torch.equal(conv(maps), expected)
     watch = mock.patch.object(small_maps, "conv_by_cell", wraps=small_maps.conv_by_cell)
     with watch as fast, torch.autocast("cpu", torch.bfloat16):
         assert relative_error(conv(maps), expected) < 0.02
