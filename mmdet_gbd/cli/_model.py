@@ -37,11 +37,14 @@ def _load(args: argparse.Namespace, tile: int | None) -> "Detector":
     from mmdet_gbd.apis.inference import Detector
 
     if is_onnx(args.weights or args.config):
-        options = dict.fromkeys(args.cfg_options)  # Only to be refused. Parsing them would load MMEngine.
-    else:
-        from mmdet_gbd.apis.config import parse_options
-        from mmdet_gbd.ops.runtime import keep_freed_memory
+        refused = dict.fromkeys(args.cfg_options)  # Parsing them would load MMEngine.
+        return Detector(args.config, args.weights, args.device, args.amp, refused, tile)
 
-        keep_freed_memory()
-        options = parse_options(args.cfg_options)
-    return Detector(args.config, args.weights, args.device, args.amp, options, tile)
+    from mmdet_gbd.apis.config import parse_options
+    from mmdet_gbd.ops.runtime import keep_few_kernels, keep_freed_memory
+
+    keep_freed_memory()
+    detector = Detector(args.config, args.weights, args.device, args.amp, parse_options(args.cfg_options), tile)
+    if type(detector.model).__name__ == "FastRCNN":
+        keep_few_kernels()
+    return detector

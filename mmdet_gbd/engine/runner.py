@@ -52,7 +52,7 @@ from mmdet_gbd.errors import GBDError, describe
 from mmdet_gbd.files import atomic_write, writing
 from mmdet_gbd.models.assigners import slice_assigners
 from mmdet_gbd.models.precision import keep_geometry_in_float32
-from mmdet_gbd.ops.runtime import keep_freed_memory
+from mmdet_gbd.ops.runtime import keep_few_kernels, keep_freed_memory
 
 _BUILT_LATER = ("train_dataloader", "val_dataloader", "test_dataloader", "val_evaluator", "test_evaluator")
 
@@ -81,6 +81,8 @@ class GBDRunner(Runner):
         device = choose_device(cfg.pop("device", None), need_gpu_to_work=True)
         if device.type == "cpu":
             keep_freed_memory()
+            if cfg.get("model", {}).get("type") == "FastRCNN":
+                keep_few_kernels()
         with writing(cfg.work_dir):
             Path(cfg.work_dir).mkdir(parents=True, exist_ok=True)
         with default_device(device), reporting_full_disk(cfg.work_dir):

@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import os
 import platform
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -54,6 +55,16 @@ def keep_freed_memory() -> None:
         mallopt = ctypes.CDLL(None).mallopt
         if mallopt(mmap_threshold, 512 << 20) or mallopt(mmap_threshold, 32 << 20):  # The limit before glibc 2.35.
             mallopt(trim_threshold, 1 << 30)
+
+
+def keep_few_kernels() -> None:
+    """Have oneDNN remember only its last few shapes, for the rest of a process that has not called it yet.
+
+    Each of the 1,024 that it keeps by default can stop glibc from joining two freed blocks. A Fast R-CNN meets new
+    shapes in every picture, so its heap would grow by gigabytes. Lighter detectors need the kernels for their speed.
+    """
+    os.environ.setdefault("LRU_CACHE_CAPACITY", "8")
+    os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "0")
 
 
 def even_split(values: Tensor, limit: int) -> tuple[Tensor, ...]:

@@ -1,3 +1,4 @@
+import os
 import pickle
 import re
 from pathlib import Path
@@ -44,6 +45,20 @@ def test_train_resume_and_test(cli, demo_config, tmp_path):
     assert status == 0, err
     assert re.search(r"coco/bbox_mAP: .*images_per_second: \d", out)
     assert len(pickle.loads(Path("r.pkl").read_bytes())) == len(list((tmp_path / "s").iterdir())) == 5
+
+
+def test_a_fast_rcnn_runs_with_few_kernels_unless_told_otherwise(cli, demo_config, monkeypatch):
+    def capacities(*command, **given):
+        others = {name: value for name, value in os.environ.items() if not name.endswith("_CACHE_CAPACITY")}
+        monkeypatch.setattr(os, "environ", others | given)
+        status, _, err = cli(*command, "--device", "cpu")
+        assert status == 0, err
+        return os.environ.get("LRU_CACHE_CAPACITY"), os.environ.get("ONEDNN_PRIMITIVE_CACHE_CAPACITY")
+
+    assert capacities("train", demo_config) == ("8", "0")
+    detect = ("detect", next(Path().rglob("*.png")), "--weights", WORK / "epoch_1.pth", "--config", demo_config)
+    assert capacities(*detect) == ("8", "0")
+    assert capacities(*detect, LRU_CACHE_CAPACITY="5") == ("5", "0")
 
 
 def test_auto_scale_lr(cli, demo_config):
