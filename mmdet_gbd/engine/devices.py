@@ -77,7 +77,8 @@ def choose_precision(device: torch.device, amp: bool, quiet: bool = False) -> to
 def device_name(device: torch.device) -> str:
     if device.type == "cuda":
         return torch.cuda.get_device_name(device)
-    return f"{torch.get_num_threads()} CPU threads" if device.type == "cpu" else str(device)
+    threads = torch.get_num_threads()
+    return f"{threads} CPU thread{'s' * (threads > 1)}" if device.type == "cpu" else str(device)
 
 
 def precision_name(dtype: torch.dtype | str) -> str:
