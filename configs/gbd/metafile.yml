@@ -295,6 +295,20 @@ Models:
           box AP50: 62.6
           box AP75: 23.5
           box AP: 29.6
+  - Name: fast_rcnn_no_messages_r18_voc07
+    In Collection: GBD-Net
+    Config: configs/gbd/fast_rcnn_no_messages_r18_voc07.py
+    Metadata:
+      Training Data: VOC2007 trainval
+      Epochs: 8
+      Parameters: 13460810
+    Results:
+      - Task: Object Detection
+        Dataset: PASCAL VOC 2007
+        Metrics:
+          box AP50: 65.5
+          box AP75: 27.7
+          box AP: 32.5
   - Name: fast_rcnn_gbd_r18_voc07
     In Collection: GBD-Net
     Config: configs/gbd/fast_rcnn_gbd_r18_voc07.py
