@@ -81,7 +81,7 @@ class GBDRunner(Runner):
         device = choose_device(cfg.pop("device", None), need_gpu_to_work=True)
         if device.type == "cpu":
             keep_freed_memory()
-            if cfg.get("model", {}).get("type") == "FastRCNN":
+            if type_name(cfg.get("model", {})) == "FastRCNN":
                 keep_few_kernels()
         with writing(cfg.work_dir):
             Path(cfg.work_dir).mkdir(parents=True, exist_ok=True)
