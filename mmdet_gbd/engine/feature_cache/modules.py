@@ -122,7 +122,8 @@ class CachedTokens(CachedModule):
 
     @staticmethod
     def _fingerprint(module: TwoResolutionBackbone, settings: Any) -> Fingerprint:
-        return Fingerprint(module.model, [settings, "tokens"])
+        own = {key: value for key, value in settings.items() if not key.startswith("fine")}
+        return Fingerprint(module.model, [own, "tokens"])
 
     def _from_store(self, inputs: LazyBatch, compute: Callable[[Any], Sequence[Tensor]]) -> Any:
         tokens = super()._from_store(inputs, self.wrapped.tokens)
