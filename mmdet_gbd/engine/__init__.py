@@ -11,6 +11,7 @@ from mmdet_gbd.engine.finetuning.mask_branch import MaskBranchHook, MaskRateCons
 from mmdet_gbd.engine.finite_loss import FiniteLossHook
 from mmdet_gbd.engine.freezing import TrainOnlyHook
 from mmdet_gbd.engine.loops import ResumableIterLoop
+from mmdet_gbd.engine.muon import BlockMuon
 from mmdet_gbd.engine.report_hook import ReportHook
 from mmdet_gbd.engine.runner import GBDRunner
 from mmdet_gbd.engine.shared_batch import SharedBatchSampler
@@ -18,6 +19,7 @@ from mmdet_gbd.engine.throughput import ThroughputHook
 
 __all__ = [
     "BestModelHook",
+    "BlockMuon",
     "CpuAmpOptimWrapper",
     "CpuDistributedDataParallel",
     "FeatureCacheHook",

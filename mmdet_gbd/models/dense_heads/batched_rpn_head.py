@@ -10,6 +10,7 @@ import torch
 from mmdet.models import RPNHead
 from mmdet.registry import MODELS
 from mmdet.structures import SampleList
+from mmdet.structures.bbox import bbox_overlaps
 from mmdet.utils import ConfigType, InstanceList, OptConfigType
 from mmengine.structures import InstanceData
 from torch import Tensor
@@ -40,14 +41,22 @@ def _neighbourhoods(levels: Sequence[Tensor], cells: Tensor) -> Tensor:
 
 @MODELS.register_module()
 class BatchedRPNHead(RPNHead):
-    """`RPNHead`, with the same arguments, weights and inference, whose training step has no loop over the images.
+    """`RPNHead`, with the same weights and inference, whose training step has no loop over the images.
 
     It learns from the anchors whose centres lie in the picture, whatever `allowed_border` is. Gradients are computed
     only at the sampled ones, which are about one in a hundred.
+
+    Args:
+        iou_power: a positive anchor's target is the IoU of its predicted box to this power, so that tighter proposals
+            score higher. 0 gives the usual targets.
+        kwargs: as for `RPNHead`.
     """
 
-    def __init__(self, **kwargs: Any) -> None:
+    def __init__(self, iou_power: float = 0.0, **kwargs: Any) -> None:
         super().__init__(**kwargs)
+        if iou_power < 0:
+            raise GBDError(f"BatchedRPNHead: expected an iou_power of at least 0, got {iou_power}.")
+        self.iou_power = iou_power
         if not self.use_sigmoid_cls or self.num_convs != 1:
             raise GBDError("BatchedRPNHead: expected num_convs=1, and a loss_cls with use_sigmoid=True.")
         if self.train_cfg:
@@ -79,14 +88,13 @@ class BatchedRPNHead(RPNHead):
         (logits, deltas), anchors = self._predict_at(x, indices), rows_at(anchors, indices).flatten(0, 1)
         positive, counted = matches.positive.flatten(), (matches.positive | matches.negative).flatten().float()
         targets = torch.where(positive[:, None], rows_at(objects.boxes, matches.objects).flatten(0, 1), anchors)
-        if self.reg_decoded_bbox:
-            deltas = self.bbox_coder.decode(anchors, deltas)
-        else:
-            targets = self.bbox_coder.encode(anchors, targets)
-        total, weights = counted.sum().clamp(min=1), positive.float()[:, None]
+        boxes = self.bbox_coder.decode(anchors, deltas)
+        compared = (boxes, targets) if self.reg_decoded_bbox else (deltas, self.bbox_coder.encode(anchors, targets))
+        share = positive * bbox_overlaps(boxes.detach(), targets, is_aligned=True) ** self.iou_power
+        total = counted.sum().clamp(min=1)
         return {
-            "loss_rpn_cls": self.loss_cls(logits, weights, counted[:, None], avg_factor=total),
-            "loss_rpn_bbox": self.loss_bbox(deltas, targets, weights.expand(-1, 4), avg_factor=total),
+            "loss_rpn_cls": self.loss_cls(logits, share[:, None], counted[:, None], avg_factor=total),
+            "loss_rpn_bbox": self.loss_bbox(*compared, positive.float()[:, None].expand(-1, 4), avg_factor=total),
         }
 
     def _proposals(
