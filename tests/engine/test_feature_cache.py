@@ -64,13 +64,14 @@ def test_a_transformers_maps_are_reused_while_its_fine_stream_learns(monkeypatch
         "randomness.seed": 0,
     }
 
-    def weights(max_gb):
-        settings = options | {"default_hooks.feature_cache.max_gb": max_gb}
+    def weights(max_gb, fine_from="layer2"):
+        settings = options | {"default_hooks.feature_cache.max_gb": max_gb, "model.backbone.fine.train_from": fine_from}
         return train(
             load_config("faster_rcnn_gbd_dinov2_fine_voc07", settings, "work_dirs/demo/data")
         ).model.state_dict()
 
     cached = weights(1)
+    weights(1, fine_from="layer1")
     assert sum(pictures) == 8
     assert cached["backbone.fine.model.layer2.0.bn1.num_batches_tracked"] == 4
     torch.testing.assert_close(cached, weights(0), atol=1e-4, rtol=0)

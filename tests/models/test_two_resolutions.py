@@ -103,6 +103,19 @@ def test_the_rpn_gives_mmdetections_losses_gradients_and_proposals(settings, cou
         torch.testing.assert_close((own.bboxes, own.scores), (expected.bboxes, expected.scores))
 
 
+def test_objectness_is_taught_to_be_the_iou_of_its_proposal(settings):
+    settings.rpn_head.iou_power = 2
+    settings.rpn_head.anchor_generator.update(strides=[64], base_sizes=[64], ratios=[1], scales=[1], center_offset=0.5)
+    settings.rpn_head.loss_cls.loss_weight = 1
+    head = MODELS.build(settings.rpn_head)
+    for weight in head.parameters():
+        torch.nn.init.zeros_(weight)
+    (image,) = images(1)
+    image.gt_instances.bboxes = torch.tensor([[0.0, 0, 48, 64]])
+    head.loss_and_predict([torch.zeros(1, 128, 1, 1)], [image])[0]["loss_rpn_cls"].backward()
+    assert 0.5 - head.rpn_cls.bias.grad.item() == pytest.approx(0.75**2)
+
+
 def test_the_rpn_learns_in_mixed_precision(settings):
     head = MODELS.build(settings.rpn_head)
     with torch.autocast("cpu", torch.bfloat16):
