@@ -8,6 +8,7 @@ from mmdet_gbd.engine.finetuning.best_model import BestModelHook
 from mmdet_gbd.engine.finetuning.fine_stream import FineStreamHook
 from mmdet_gbd.engine.finetuning.loop import FineTuneLoop
 from mmdet_gbd.engine.finetuning.mask_branch import MaskBranchHook, MaskRateConstructor
+from mmdet_gbd.engine.finetuning.more_depths import MoreDepthsHook
 from mmdet_gbd.engine.finite_loss import FiniteLossHook
 from mmdet_gbd.engine.freezing import TrainOnlyHook
 from mmdet_gbd.engine.loops import ResumableIterLoop
@@ -29,6 +30,7 @@ __all__ = [
     "GBDRunner",
     "MaskBranchHook",
     "MaskRateConstructor",
+    "MoreDepthsHook",
     "ReportHook",
     "ResumableIterLoop",
     "SharedBatchSampler",

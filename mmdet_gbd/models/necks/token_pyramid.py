@@ -23,10 +23,19 @@ class TokenPyramid(nn.Module):
         out_channels: of every level.
         num_outs: how many levels.
         dropout: of the backbone's channels.
+        norm_eval: batch normalisation keeps to its stored statistics in training too, as tiny batches need.
     """
 
-    def __init__(self, in_channels: Sequence[int], out_channels: int, num_outs: int = 3, dropout: float = 0.0) -> None:
+    def __init__(
+        self,
+        in_channels: Sequence[int],
+        out_channels: int,
+        num_outs: int = 3,
+        dropout: float = 0.0,
+        norm_eval: bool = False,
+    ) -> None:
         super().__init__()
+        self.norm_eval = norm_eval
 
         def convolutions(count: int, stride: int = 1) -> nn.ModuleList:
             return nn.ModuleList(
@@ -53,3 +62,10 @@ class TokenPyramid(nn.Module):
             coarse = functional.interpolate(levels[index + 1], scale_factor=2.0)[..., :height, :width]
             levels[index] = levels[index] + up(levels[index] + coarse)
         return tuple(levels)
+
+    def train(self, mode: bool = True) -> "TokenPyramid":
+        super().train(mode)
+        for module in self.modules():
+            if isinstance(module, nn.BatchNorm2d) and self.norm_eval:
+                module.eval()
+        return self
