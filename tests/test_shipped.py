@@ -142,6 +142,27 @@ def test_adapting_it_starts_with_updates_that_change_nothing(capsys):
     assert "missing keys" not in capsys.readouterr().out
 
 
+def refined(options):
+    write_demo_data(Path("data"), train=2, val=1)
+    cfg = load_config("faster_rcnn_gbd_refined_dinov2_voc07", {"train_cfg.max_iters": 1} | options, "data")
+    cfg.val_cfg = cfg.val_dataloader = cfg.val_evaluator = None
+    return train(cfg, device="cpu").model
+
+
+@pytest.mark.usefixtures("photo")
+def test_more_depths_start_with_no_effect_and_the_statistics_stay(weights):
+    neck = refined({"optim_wrapper.optimizer.lr": 0.0}).neck.eval()
+    maps = torch.randn(4, 1, 384, 6, 8)
+    torch.testing.assert_close(neck(maps), Detector(DEFAULT_DETECTOR, weights, "cpu").model.neck(maps[[1, 3]]))
+
+
+@pytest.mark.usefixtures("photo")
+@pytest.mark.parametrize("depths", [(7, 10), (7, 9, 11)])
+def test_depths_that_do_not_fit_are_refused(depths):
+    with pytest.raises(GBDError, match=r"must be those of mmdet_gbd://\w+, and among the model's \(3, 7, 9, 11\)"):
+        refined({"custom_hooks.0.out_indices": depths})
+
+
 @pytest.mark.usefixtures("photo")
 def test_weights_without_a_fine_level_are_not_scored_with_a_random_one(cli, real_data, weights):
     status, _, err = cli("test", ADAPTED, weights, "--data", real_data / "coco")
