@@ -31,8 +31,9 @@ def test_every_shipped_config_takes_a_step_and_predicts(path, device):
     model = MODELS.build(cfg.model).to(device)
     weights = [weight for weight in model.roi_head.parameters() if weight.requires_grad]
     before = [weight.clone() for weight in weights]
-    log = model.train().train_step(random_batch(model, 1, (64, 96), 3), build_optim_wrapper(model, cfg.optim_wrapper))
-    assert log["loss"].isfinite()
+    wrapper = build_optim_wrapper(model, cfg.optim_wrapper)
+    for _ in range(cfg.optim_wrapper.get("accumulative_counts", 1)):
+        assert model.train().train_step(random_batch(model, 1, (64, 96), 3), wrapper)["loss"].isfinite()
     assert not all(map(torch.equal, before, weights))
     with torch.no_grad():
         (result,) = model.eval().test_step(random_batch(model, 1, (64, 96), 3))
