@@ -25,6 +25,7 @@ from mmdet_gbd.models.backbones.timm_files import backbone_file, placed_backbone
 from tests.test_manual import snippets
 
 ADAPTED = "faster_rcnn_gbd_adapted_dinov2_fine_voc07"
+REFINED = "faster_rcnn_gbd_refined_dinov2_voc07"
 BACKBONE = "vit_small_patch14_dinov2.lvd142m"
 PHOTO = Path(__file__).resolve().parents[1] / "docs/images/detection.jpg"
 OBJECTS = {"person": [160.0, 137, 279, 547], "motorbike": [148.0, 241, 419, 616]}  # as drawn on it
@@ -132,26 +133,24 @@ def test_training_on_a_folder_adds_a_pretrained_fine_stream_to_all_that_it_knows
     assert "missing keys" not in capsys.readouterr().out
 
 
-@pytest.mark.usefixtures("photo")
-def test_adapting_it_starts_with_updates_that_change_nothing(capsys):
+def after_a_step(config, options):
     write_demo_data(Path("data"), train=2, val=1)
-    cfg = load_config(ADAPTED, {"optim_wrapper.optimizer.lr": 0.0, "train_cfg.max_iters": 1}, "data")
-    cfg.val_cfg = cfg.val_dataloader = cfg.val_evaluator = None
-    updates = [value for name, value in train(cfg, device="cpu").model.named_parameters() if "update_up" in name]
-    assert updates and not any(update.any() for update in updates)
-    assert "missing keys" not in capsys.readouterr().out
-
-
-def refined(options):
-    write_demo_data(Path("data"), train=2, val=1)
-    cfg = load_config("faster_rcnn_gbd_refined_dinov2_voc07", {"train_cfg.max_iters": 1} | options, "data")
+    cfg = load_config(config, {"train_cfg.max_iters": 1} | options, "data")
     cfg.val_cfg = cfg.val_dataloader = cfg.val_evaluator = None
     return train(cfg, device="cpu").model
 
 
 @pytest.mark.usefixtures("photo")
+def test_adapting_it_starts_with_updates_that_change_nothing(capsys):
+    model = after_a_step(ADAPTED, {"optim_wrapper.optimizer.lr": 0.0})
+    updates = [value for name, value in model.named_parameters() if "update_up" in name]
+    assert updates and not any(update.any() for update in updates)
+    assert "missing keys" not in capsys.readouterr().out
+
+
+@pytest.mark.usefixtures("photo")
 def test_more_depths_start_with_no_effect_and_the_statistics_stay(weights):
-    neck = refined({"optim_wrapper.optimizer.lr": 0.0}).neck.eval()
+    neck = after_a_step(REFINED, {"optim_wrapper.optimizer.lr": 0.0}).neck.eval()
     maps = torch.randn(4, 1, 384, 6, 8)
     torch.testing.assert_close(neck(maps), Detector(DEFAULT_DETECTOR, weights, "cpu").model.neck(maps[[1, 3]]))
 
@@ -160,7 +159,7 @@ def test_more_depths_start_with_no_effect_and_the_statistics_stay(weights):
 @pytest.mark.parametrize("depths", [(7, 10), (7, 9, 11)])
 def test_depths_that_do_not_fit_are_refused(depths):
     with pytest.raises(GBDError, match=r"must be those of mmdet_gbd://\w+, and among the model's \(3, 7, 9, 11\)"):
-        refined({"custom_hooks.0.out_indices": depths})
+        after_a_step(REFINED, {"custom_hooks.0.out_indices": depths})
 
 
 @pytest.mark.usefixtures("photo")

@@ -12,11 +12,8 @@ import torch
 from mmengine.registry import OPTIMIZERS
 from torch import Tensor
 
-_QUINTIC = (
-    3.4445,
-    -4.7750,
-    2.0315,
-)  # The authors'. Five rounds take singular values from 0.003 to between 0.7 and 1.2.
+# The authors'. Five rounds take singular values from 0.003 to between 0.7 and 1.2.
+_QUINTIC = (3.4445, -4.7750, 2.0315)
 _ROUNDS = 5
 _ADAMW_RMS = 0.2  # of a typical AdamW update, as a share of its rate
 _FEWEST_ROWS, _MOST_ROWS = 32, 128
@@ -81,9 +78,8 @@ class BlockMuon(torch.optim.AdamW):
     def _move(self, weight: Tensor, gradient: Tensor, group: dict[str, Any]) -> None:
         state, share = self.state[weight], group["muon_momentum"]
         if not state:
-            state.update(
-                step=torch.tensor(0.0), momentum=torch.zeros_like(weight)
-            )  # AdamW loads no state without a step.
+            # AdamW loads no state without a step.
+            state.update(step=torch.tensor(0.0), momentum=torch.zeros_like(weight))
         ahead = gradient.lerp(state["momentum"].lerp_(gradient, 1 - share), share)
         blocks = ahead.reshape(-1, math.gcd(len(weight), _MOST_ROWS), weight[0].numel())
         size = _ADAMW_RMS * math.sqrt(max(blocks.shape[1:]))

@@ -10,7 +10,6 @@ import torch
 from mmdet.models import RPNHead
 from mmdet.registry import MODELS
 from mmdet.structures import SampleList
-from mmdet.structures.bbox import bbox_overlaps
 from mmdet.utils import ConfigType, InstanceList, OptConfigType
 from mmengine.structures import InstanceData
 from torch import Tensor
@@ -19,6 +18,7 @@ from torchvision.ops import batched_nms
 
 from mmdet_gbd.errors import GBDError
 from mmdet_gbd.models.batch_sampling import Objects, check_settings, match, rows_at, sample
+from mmdet_gbd.models.box_targets import box_loss_and_shares
 from mmdet_gbd.ops.runtime import widen
 
 
@@ -86,16 +86,10 @@ class BatchedRPNHead(RPNHead):
         inside = ((anchors[..., :2] + anchors[..., 2:]) / 2 < corners - 0.5).all(dim=2)
         indices, matches = sample(match(anchors, inside, objects, self.assigner), self.sampler)
         (logits, deltas), anchors = self._predict_at(x, indices), rows_at(anchors, indices).flatten(0, 1)
-        positive, counted = matches.positive.flatten(), (matches.positive | matches.negative).flatten().float()
-        targets = torch.where(positive[:, None], rows_at(objects.boxes, matches.objects).flatten(0, 1), anchors)
-        boxes = self.bbox_coder.decode(anchors, deltas)
-        compared = (boxes, targets) if self.reg_decoded_bbox else (deltas, self.bbox_coder.encode(anchors, targets))
-        share = positive * bbox_overlaps(boxes.detach(), targets, is_aligned=True) ** self.iou_power
-        total = counted.sum().clamp(min=1)
-        return {
-            "loss_rpn_cls": self.loss_cls(logits, share[:, None], counted[:, None], avg_factor=total),
-            "loss_rpn_bbox": self.loss_bbox(*compared, positive.float()[:, None].expand(-1, 4), avg_factor=total),
-        }
+        loss_bbox, share = box_loss_and_shares(self, anchors, deltas, matches, objects, self.iou_power)
+        counted = (matches.positive | matches.negative).flatten().float()
+        loss_cls = self.loss_cls(logits, share[:, None], counted[:, None], avg_factor=counted.sum().clamp(min=1))
+        return {"loss_rpn_cls": loss_cls, "loss_rpn_bbox": loss_bbox}
 
     def _proposals(
         self, logits: Tensor, deltas: Tensor, anchors: Tensor, corners: Tensor, counts: list[int], cfg: ConfigType

@@ -10,12 +10,12 @@ import torch
 from mmdet.models import BBoxHead
 from mmdet.registry import MODELS
 from mmdet.structures import SampleList
-from mmdet.structures.bbox import bbox_overlaps
 from mmdet.utils import InstanceList
 from torch import Tensor
 
 from mmdet_gbd.errors import GBDError
 from mmdet_gbd.models.batch_sampling import Matches, Objects, check_settings, has_area, match, padded, rows_at, sample
+from mmdet_gbd.models.box_targets import box_loss_and_shares
 from mmdet_gbd.models.roi_heads.gbd_roi_head import GBDRoIHead
 from mmdet_gbd.models.roi_heads.mask_loss import loss_on_outlined
 from mmdet_gbd.models.roi_heads.screening import Prediction, predict_in_slices, refine, screen_threshold
@@ -84,21 +84,13 @@ class RefiningRoIHead(GBDRoIHead):
         self, head: BBoxHead, prediction: Prediction, rois: Tensor, matches: Matches, objects: Objects
     ) -> dict[str, Tensor]:
         logits, deltas = prediction
-        priors, positive = rois[:, 1:], matches.positive.flatten()
+        loss_bbox, share = box_loss_and_shares(head, rois[:, 1:], deltas, matches, objects, self.iou_power)
         counted = (matches.positive | matches.negative).flatten().float()
         total = counted.sum().clamp(min=1)
-        targets = torch.where(positive[:, None], rows_at(objects.boxes, matches.objects).flatten(0, 1), priors)
-        boxes = head.bbox_coder.decode(priors, deltas)
-        compared = (boxes, targets) if head.reg_decoded_bbox else (deltas, head.bbox_coder.encode(priors, targets))
-
-        share = positive * bbox_overlaps(boxes.detach(), targets, is_aligned=True) ** self.iou_power
         labels = objects.labels.gather(1, matches.objects).flatten()
         as_object = head.loss_cls(logits, labels, share, avg_factor=total)
         as_background = head.loss_cls(logits, torch.full_like(labels, head.num_classes), counted - share, total)
-        return {
-            "loss_cls": as_object + as_background,
-            "loss_bbox": head.loss_bbox(*compared, positive.float()[:, None].expand(-1, 4), avg_factor=total),
-        }
+        return {"loss_cls": as_object + as_background, "loss_bbox": loss_bbox}
 
     def _moved(self, rois: Tensor, deltas: Tensor) -> Tensor:
         return torch.cat([rois[:, :1], self.bbox_head.bbox_coder.decode(rois[:, 1:], deltas)], dim=1)
